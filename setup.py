@@ -19,11 +19,11 @@ COMPILED = """
     http/v2/attempt http/v2/client http/v2/credit http/v2/decoder http/v2/exchange http/v2/fields
     http/v2/frames http/v2/link http/v2/serve http/v2/server http/v2/session
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool
-    stores/cache stores/memory_cache
-    stages/breaker stages/concurrency stages/deposit stages/forward stages/grpc stages/headers stages/hedge
+    cache/store cache/memory
+    stages/breaker stages/concurrency stages/budget stages/forward stages/grpc stages/headers stages/hedge
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
     stages/timeout
-    stages/fallback/chain stages/fallback/last_good stages/fallback/overtake stages/fallback/sharing
+    stages/fallback/chain cache/step queue/direct_writes cache/keys
     stages/fallback/static
     routing/router
 """.split()  # noqa: SIM905

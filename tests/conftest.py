@@ -48,3 +48,9 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", report.longrepr[2]
     return report
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in ("SIDEFUSE_LISTEN", "SIDEFUSE_ADMIN_LISTEN", "SIDEFUSE_TOKEN", "SIDEFUSE_CONFIG"):
+        monkeypatch.delenv(name, raising=False)

@@ -16,7 +16,7 @@ from bench.faults.tables import render
 from bench.lab import Lab
 from bench.peers import add_peer_options, chosen_peers
 from bench.report import progress
-from proxy.cli.simulation.faults import FAULTS
+from proxy.simulator.faults import FAULTS
 
 
 def parse_options() -> Namespace:

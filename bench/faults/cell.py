@@ -12,9 +12,9 @@ from bench.faults.results import NO_PROXY, Result
 from bench.faults.tuning import Tuning
 from bench.lab import Lab
 from bench.peers import Service
-from proxy.cli.simulation.faults import FAULTS
-from proxy.cli.simulation.scenario import faulty_load
-from proxy.cli.simulation.score import Score
+from proxy.simulator.faults import FAULTS
+from proxy.simulator.scenario import faulty_load
+from proxy.simulator.score import Score
 
 _REQUESTS = {
     b"GET": b"GET /items/%d HTTP/1.1\r\nHost: shop\r\n\r\n",

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.faults.results import NO_PROXY, PEERS, SIMULATED, Result, latest, read
-from proxy.cli.simulation.faults import FAULTS
+from proxy.simulator.faults import FAULTS
 
 _TITLES = {"envoy": "Envoy", "haproxy": "HAProxy", "traefik": "Traefik", NO_PROXY: "no proxy"}
 _TITLES[SIMULATED] = "sidefuse, simulated"

@@ -10,7 +10,7 @@ from typing import cast
 import httptools
 
 from bench.lab import HOST
-from proxy.cli.simulation.scenario import EndpointModel
+from proxy.simulator.scenario import EndpointModel
 from proxy.timing import NEVER
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench.peers import NAMES
-from proxy.cli.simulation.faults import FAULTS
-from proxy.cli.simulation.score import Score
+from proxy.simulator.faults import FAULTS
+from proxy.simulator.score import Score
 
 NO_PROXY = "none"
 SIMULATED = "simulated"

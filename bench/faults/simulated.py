@@ -4,9 +4,9 @@ import yaml
 
 from bench.faults.results import SIMULATED, Result
 from bench.faults.tuning import Tuning
-from proxy.cli.simulation.engine import play
-from proxy.cli.simulation.faults import FAULTS
 from proxy.config.loader import parse_policy
+from proxy.simulator.engine import play
+from proxy.simulator.faults import FAULTS
 
 
 def simulate(fault: str, rate: float, latency: float, seed: int) -> Result:

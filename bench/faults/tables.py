@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from bench.faults.results import PEERS, Result
 from bench.report import table
-from proxy.cli.simulation.faults import FAULTS
+from proxy.simulator.faults import FAULTS
 
 _MEASURES: dict[str, tuple[Sequence[str], Callable[[Result], str]]] = {
     "Bad calls (of an outage, those after it)": (list(FAULTS), lambda each: f"{each.bad:,}"),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.cli.simulation.faults import Fault
+from proxy.simulator.faults import Fault
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Final
 from aiohttp import web
 
 from proxy.admin.access import problem
-from proxy.stages.fallback import Fallbacks
-from proxy.stages.fallback.outbox import Outbox
-from proxy.stores import StoreError
-from proxy.stores.ledger import Selection
-from proxy.stores.writes import STATES, Write
+from proxy.queue.ledger import Selection
+from proxy.queue.outbox import Outbox
+from proxy.queue.writes import STATES, Write
+from proxy.routing.fallbacks import Fallbacks
+from proxy.store_errors import StoreError
 
 log = logging.getLogger(__name__)
 

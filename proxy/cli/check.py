@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.plurals import counted
 from proxy.cli.refusal import exit_on_policy_error
 from proxy.config.advice import warnings
 from proxy.config.document import Document
 from proxy.config.loader import at_origin, policy_of
 from proxy.config.policy import Policy
 from proxy.config.schema import json_schema
+from proxy.plurals import counted
 
 
 def check(

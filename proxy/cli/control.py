@@ -7,8 +7,8 @@ from urllib.parse import quote
 import typer
 
 from proxy.cli.client import AdminClient, AdminOption, fail, printable_lines
-from proxy.cli.plurals import counted
 from proxy.config.units import parse_duration
+from proxy.plurals import counted
 
 
 def breaker(

@@ -31,8 +31,8 @@ def explain(
     ] = False,
 ) -> None:
     """Show a request's route, its settings, whether it may be sent twice, and its worst case."""
-    from proxy.cli.explaining.matching import arrive, near_misses
-    from proxy.cli.explaining.report import report
+    from proxy.explain.matching import arrive, near_misses
+    from proxy.explain.report import report
 
     with exit_on_policy_error():
         document = Document.read(file)

@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 import uvloop
 
-from proxy.admin.fleet import fleet_in_service
 from proxy.cli.client import fail
 from proxy.config.document import load_settings
 from proxy.config.errors import PolicyError
 from proxy.config.fleet import FleetSettings
 from proxy.config.operations import LogSettings
+from proxy.fleet import fleet_in_service
 from proxy.sidecar import StartError
 from proxy.sidecar.interpreter import tune_process
 from proxy.telemetry.logs import Log

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from proxy.cli.client import AdminClient, AdminOption, fail
-from proxy.cli.plurals import counted
+from proxy.plurals import counted
 from proxy.telemetry.log_format import printable
 
 app = typer.Typer(help="List, retry or drop queued writes.", no_args_is_help=True, rich_markup_mode=None)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.refusal import exit_on_policy_error
-from proxy.cli.simulation.faults import FAULTS
+from proxy.simulator.faults import FAULTS
 
 
 def simulate(
@@ -31,7 +31,7 @@ def simulate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 1,
 ) -> None:
     """Try a policy against failing endpoints, offline and in virtual time."""
-    from proxy.cli.simulation.session import Session
+    from proxy.simulator.session import Session
 
     with exit_on_policy_error():
         session = Session(file, route, against, seed)

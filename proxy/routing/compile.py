@@ -7,8 +7,8 @@ from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Handler
 from proxy.routing.instruments import Instruments
 from proxy.stages.breaker import Guard
+from proxy.stages.budget import Deposit
 from proxy.stages.concurrency import Concurrency
-from proxy.stages.deposit import Deposit
 from proxy.stages.expect import Expect
 from proxy.stages.forward import Forward
 from proxy.stages.headers import EditRequest, EditResponse

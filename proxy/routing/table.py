@@ -8,9 +8,9 @@ from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Call, Failure, Handler, Outcome, Request
 from proxy.routing.compile import Compiler
+from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.instruments import Instruments
 from proxy.routing.router import Route, Router
-from proxy.stages.fallback import Fallbacks
 from proxy.stages.intake import Arrivals
 from proxy.stages.state import RouteState, Traffic, TransitionListener
 from proxy.timing import Clock

@@ -13,7 +13,7 @@ from proxy.config.policy import Policy
 from proxy.sidecar.interpreter import Sweeper, sharing_the_interpreter
 from proxy.sidecar.restart import fixed_settings, needs_restart, refuse_other_listeners
 from proxy.sidecar.sidecar import Sidecar
-from proxy.stores import StoreError
+from proxy.store_errors import StoreError
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from proxy.config.upstream import UpstreamSettings
 from proxy.http.frontend import Frontend, Limits
 from proxy.http.listener import Listener
 from proxy.messages import Allowance
+from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.table import Routes
 from proxy.sidecar.restart import listener_key
 from proxy.sidecar.sockets import StartError, bind, bound_address
-from proxy.stages.fallback import Fallbacks
-from proxy.stores import StoreError
+from proxy.store_errors import StoreError
 from proxy.telemetry.logs import log_transition
 from proxy.telemetry.reloads import Reloads
 from proxy.telemetry.telemetry import Telemetry

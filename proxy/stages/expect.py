@@ -10,8 +10,8 @@ from typing import Final
 from proxy.config.fallback import ExpectSettings
 from proxy.messages import Allowance, BrokenStream, Call, Failure, Handler, Outcome, Request, Response, Stream
 from proxy.messages.headers import tokens
+from proxy.messages.kept_bodies import Held
 from proxy.messages.reasons import BAD_BODY, TIMEOUT
-from proxy.stages.fallback.holding import Held
 from proxy.timing import NEVER, Clock
 
 _READABLE: Final = (b"gzip", b"x-gzip", b"deflate", b"identity")

@@ -5,7 +5,7 @@ from json.encoder import encode_basestring_ascii as quoted
 
 from proxy.messages import Call, Failure, Outcome, Request, Stream
 from proxy.messages.reasons import CANCELLED
-from proxy.stages.fallback.enqueue import ALWAYS
+from proxy.queue.step import ALWAYS
 from proxy.stages.meter import CALLER_LEFT
 from proxy.telemetry.log_format import timestamp
 

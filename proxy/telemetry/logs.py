@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 from proxy.config.operations import LogSettings
 from proxy.messages import Call, Outcome, Request
 from proxy.policy.breaker import HALF_OPEN, OPEN, Transition
-from proxy.stages.fallback.enqueue import ALWAYS
+from proxy.queue.step import ALWAYS
 from proxy.telemetry.access_log import access_line, reason_of
 from proxy.telemetry.log_format import as_json, as_text
 from proxy.telemetry.log_sink import LogSink

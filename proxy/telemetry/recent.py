@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 
 from proxy.messages import reasons
 from proxy.policy.histogram import BOUNDS, Histogram, quantile
-from proxy.stages.fallback.enqueue import ALWAYS, BEHIND
+from proxy.queue.step import ALWAYS, BEHIND
 from proxy.stages.meter import CALLER_LEFT
 from proxy.stages.state import Traffic
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from prometheus_client import Metric
 
-from proxy.stages.fallback import Fallbacks
+from proxy.cache.memory import MemoryCache
+from proxy.queue.ledger import Tally
+from proxy.queue.outbox import Outbox
+from proxy.queue.writes import DEAD, STATES, SUPERSEDED, WAITING
+from proxy.routing.fallbacks import Fallbacks
 from proxy.stages.fallback.counts import Counts
-from proxy.stages.fallback.outbox import Outbox
-from proxy.stores.ledger import Tally
-from proxy.stores.memory_cache import MemoryCache
-from proxy.stores.writes import DEAD, STATES, SUPERSEDED, WAITING
 from proxy.telemetry import exposition
 from proxy.telemetry.exposition import Family
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.cli.simulation.faults import FAULTS
+from proxy.simulator.faults import FAULTS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks pin processes to cores")
 needs_wrk = pytest.mark.skipif(

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.admin.fleet import roster, targets
+from proxy.fleet import roster, targets
 from proxy.upstream import watch
 from support.fleets import Jvm, eventually, hystrix_command
 from support.sidecars import TOKEN, WITH_TOKEN

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.admin.fleet.jvm import read_stream
 from proxy.admin.hystrix import PERCENTILES
+from proxy.fleet.jvm import read_stream
 from proxy.telemetry.recent import add_buckets, percentile_ms
 from support.fleets import FLEET_TOKEN, Jvm, events_of, eventually, hystrix_command
 

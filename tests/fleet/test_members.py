@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy.admin.fleet import client, member
+from proxy.fleet import client, member
 from support.command import sidefuse
 from support.fleets import FLEET_TOKEN, events_of, eventually
 from support.origins import hang, hang_up

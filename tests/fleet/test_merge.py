@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.admin.fleet.merge import Part, merge_route
+from proxy.fleet.merge import Part, merge_route
 from proxy.stages.state import Traffic
 from proxy.telemetry.recent import WINDOW, Track
 

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from proxy.admin.dashboard import feeds
-from proxy.admin.fleet import fleet_in_service, member
 from proxy.config.fleet import FleetSettings
+from proxy.fleet import fleet_in_service, member
 
 FLEET_TOKEN = "fleet-token"
 

@@ -7,9 +7,9 @@ import looptime
 
 from proxy.config.loader import parse_policy
 from proxy.messages import Allowance, Call, Caller, Headers, Request
-from proxy.stages.fallback import Fallbacks
+from proxy.queue.ledger import Selection
+from proxy.routing.fallbacks import Fallbacks
 from proxy.stages.timeout import Timeout
-from proxy.stores.ledger import Selection
 from proxy.telemetry.store_metrics import collect
 from support.proxies import policy_text
 from support.wire import until

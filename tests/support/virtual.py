@@ -8,9 +8,9 @@ import looptime
 
 from proxy.config.loader import parse_policy
 from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Failure, Request, Response, Stream
+from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.instruments import Instruments
 from proxy.routing.table import Routes
-from proxy.stages.fallback import Fallbacks
 from proxy.upstream.client import Client
 from support.proxies import policy_text
 

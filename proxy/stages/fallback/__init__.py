@@ -1,5 +1,1 @@
-"""What a caller gets when the upstream fails: a fixed, remembered or other answer, or a 202."""
-
-from proxy.stages.fallback.wiring import Fallbacks
-
-__all__ = ["Fallbacks"]
+"""What a caller gets when the upstream fails: the chain of steps, and those that need no store."""

@@ -1,0 +1,1 @@
+"""`sidefuse demo`: a sample service that breaks, its sidecars and its traffic."""

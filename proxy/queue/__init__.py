@@ -1,0 +1,1 @@
+"""The `queue` fallback: writes that wait on disk, their order, and their delivery."""

@@ -1,0 +1,95 @@
+"""Where a queued write goes, and what the outcome there means for it."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Final, Protocol
+
+from proxy.config.fallback import PublishSettings
+from proxy.messages import BrokenStream, Call, Caller, Failure, Handler, Outcome, Stream
+from proxy.messages.reasons import BAD_BODY, REJECTIONS
+from proxy.policy.backoff import retry_after
+from proxy.queue.writes import Write
+from proxy.timing import Clock
+
+if TYPE_CHECKING:
+    from proxy.queue.broker import Broker
+
+_TRY_AGAIN: Final = frozenset({408, 409, 425, 429})
+_DRAINED_SECONDS: Final = 1.0
+
+
+class Verdict(Enum):
+    DELIVERED = auto()
+    FAILED = auto()  # It may succeed later.
+    DEAD = auto()  # It would be refused again.
+    TURNED_AWAY = auto()  # By the route's own breaker or limits, so nothing was tried.
+
+
+@dataclass(frozen=True)
+class Receipt:
+    verdict: Verdict
+    reason: str = ""
+    retry_after: float = 0.0
+
+
+class Courier(Protocol):
+    async def deliver(self, write: Write) -> Receipt: ...
+
+
+class ToUpstream:
+    def __init__(self, guarded: Handler, clock: Clock) -> None:
+        self._guarded = guarded
+        self._clock = clock
+
+    async def deliver(self, write: Write) -> Receipt:
+        call = Call(Caller(), self._clock())
+        call.route = write.route
+        call.id = write.request.headers.get(b"x-request-id") or b""
+        call.max_attempts = 1  # The relay does the retrying, at its own pace.
+        outcome = await self._guarded(write.request, call)
+        if isinstance(outcome, Failure):
+            verdict = Verdict.TURNED_AWAY if outcome.reason in REJECTIONS else Verdict.FAILED
+            return Receipt(verdict, outcome.reason, outcome.retry_after or 0.0)
+        if isinstance(outcome.body, Stream):
+            await _drain(outcome.body)
+        if outcome.status >= 500 or outcome.status in _TRY_AGAIN:
+            return Receipt(Verdict.FAILED, outcome.reason, retry_after(outcome.headers, time.time()))
+        return Receipt(Verdict.DELIVERED if is_applied(outcome) else Verdict.DEAD, outcome.reason)
+
+
+def is_applied(outcome: Outcome) -> bool:
+    """Of the redirects only a 303 says that a write was made; a 302 may lead to a login page."""
+    return (outcome.status < 300 or outcome.status == 303) and outcome.reason != BAD_BODY
+
+
+async def _drain(body: Stream) -> None:
+    """Reading a short body to its end keeps its connection for the next delivery."""
+    try:
+        with contextlib.suppress(BrokenStream, TimeoutError):
+            async with asyncio.timeout(_DRAINED_SECONDS):
+                while await body.read():
+                    pass
+    finally:
+        body.close()
+
+
+class ToBroker:
+    """Offline there is no broker, and every write counts as confirmed."""
+
+    def __init__(self, settings: PublishSettings, offline: bool) -> None:
+        self._broker: Broker | None = None
+        if not offline:
+            from proxy.queue import broker
+
+            self._broker = broker.Broker(settings)
+
+    async def deliver(self, write: Write) -> Receipt:
+        reason = None if self._broker is None else await self._broker.publish(write)
+        return Receipt(Verdict.DELIVERED) if reason is None else Receipt(Verdict.FAILED, reason)
+
+    async def close(self) -> None:
+        if self._broker is not None:
+            await self._broker.close()
