@@ -1,5 +1,5 @@
-# Any Debian-based image with Python 3.11 or later, and its headers, will do.
-ARG BASE=python:3.11-slim-bookworm
+# Any Debian-based image with Python 3.15 or later, and its headers, will do.
+ARG BASE=python:3.15-slim-bookworm
 
 FROM ${BASE} AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
@@ -22,7 +22,7 @@ RUN /opt/build/bin/pip wheel --no-build-isolation --no-deps --wheel-dir /wheels 
 
 FROM ${BASE}
 # The base ships no bytecode, and on a read-only root each start would compile the standard library anew.
-RUN python -m compileall -q -x '/(tests?|site-packages|lib2to3|idlelib|tkinter|turtledemo)/' \
+RUN python -m compileall -q -x '/(tests?|site-packages|idlelib|tkinter|turtledemo)/' \
       "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && install -d -o 10001 -g 0 -m 770 /var/lib/sidefuse
 COPY --from=build /opt/sidefuse /opt/sidefuse

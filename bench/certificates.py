@@ -17,7 +17,7 @@ class Certificate:
     key_and_chain: str
 
     @staticmethod
-    def issue(lab: Lab) -> "Certificate":
+    def issue(lab: Lab) -> Certificate:
         authority = trustme.CA()
         leaf = authority.issue_cert(SERVER_NAME, HOST)
         return Certificate(

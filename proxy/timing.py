@@ -30,7 +30,7 @@ class Waiter:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = NEVER
 
-    def wait(self, deadline: float) -> "asyncio.Future[bool]":
+    def wait(self, deadline: float) -> asyncio.Future[bool]:
         """Resolves to True when woken, or to False at the deadline."""
         future: asyncio.Future[bool] = self._create_future()
         self._future = future

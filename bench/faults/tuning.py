@@ -16,7 +16,7 @@ class Tuning:
     adaptive: bool
 
     @staticmethod
-    def of(fault: Fault, latency: float) -> "Tuning":
+    def of(fault: Fault, latency: float) -> Tuning:
         attempt = 3 * latency + 1
         return Tuning(3 * attempt, attempt, 1.5 * latency + 0.02 if fault.hedged else None, fault.limited)
 

@@ -29,7 +29,7 @@ _RUBBISH = (
 
 
 class Http2Exchange:
-    def __init__(self, connection: "_Served", stream: int, errand: Errand) -> None:
+    def __init__(self, connection: _Served, stream: int, errand: Errand) -> None:
         self.content = content(errand.tag, errand.answer_size)
         self.has_answered = False
         self._connection = connection
@@ -81,7 +81,7 @@ class _Served(Connection):
         normalize_outbound_headers=False,
     )
 
-    def __init__(self, origin: "Http2Origin") -> None:
+    def __init__(self, origin: Http2Origin) -> None:
         self.origin = origin
         self._running: dict[int, tuple[Http2Exchange, asyncio.Task[None]]] = {}
         self._calls = 0

@@ -174,6 +174,6 @@ def _client(settings: CacheStoreSettings, connections: int) -> Redis:
         )
         # Connects to nothing, but refuses an unknown option.
         pool.connection_class(**pool.connection_kwargs)
-    except (ValueError, TypeError, RedisError):
+    except ValueError, TypeError, RedisError:
         raise StoreError("stores.cache.url has an option that the Redis client does not take") from None
     return Redis(connection_pool=pool)

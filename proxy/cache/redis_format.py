@@ -87,7 +87,7 @@ def seal(key: bytes, run_id: bytes, headers: bytes, body: bytes) -> bytes:
 def unseal(key: bytes, run_id: bytes, sealed: bytes) -> tuple[bytes, bytes] | None:
     try:
         message = AESGCM(key).decrypt(sealed[:12], sealed[12:], run_id)
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         return None
     headers, _, body = message.partition(b"\r\n\r\n")
     return headers, body

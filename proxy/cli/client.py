@@ -88,7 +88,7 @@ class AdminClient:
             ) from None
         except TimeoutError:
             raise AdminError(f"{url} did not answer in time") from None
-        except (aiohttp.ClientError, ValueError):
+        except aiohttp.ClientError, ValueError:
             raise self.not_a_sidecar() from None
         if response.status < 300:
             return answer

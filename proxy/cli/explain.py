@@ -16,6 +16,8 @@ from proxy.config.methods import parse_method
 from proxy.config.policy import Policy
 from proxy.messages import Failure, Headers, Request
 from proxy.messages.reasons import NO_ROUTE
+lazy from proxy.explain.matching import arrive, near_misses
+lazy from proxy.explain.report import report
 
 
 def explain(
@@ -31,9 +33,6 @@ def explain(
     ] = False,
 ) -> None:
     """Show a request's route, its settings, whether it may be sent twice, and its worst case."""
-    from proxy.explain.matching import arrive, near_misses
-    from proxy.explain.report import report
-
     with exit_on_policy_error():
         document = Document.read(file)
         policy = policy_of(document)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.refusal import exit_on_policy_error
+lazy from proxy.importer.convert import convert
 
 
 def import_settings(
@@ -16,7 +17,5 @@ def import_settings(
     ] = None,
 ) -> None:
     """Print a policy made from the Resilience4j and Hystrix settings of a Spring application."""
-    from proxy.importer.convert import convert
-
     with exit_on_policy_error():
         typer.echo(convert(file, profile or []), nl=False)

@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from proxy import VERSION
+lazy from proxy import timing
 
 # Each command's module in this package, and its function or `Typer` there.
 _COMMANDS = {
@@ -60,8 +61,6 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, **_STYLE)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from proxy import timing
-
         build = "uncompiled" if timing.__file__.endswith(".py") else "compiled"
         typer.echo(f"sidefuse {VERSION} ({build})")
         raise typer.Exit

@@ -113,4 +113,4 @@ def _print_table(writes: list[dict[str, Any]]) -> None:
     rows.insert(0, [*(key.upper() for key in keys), "REQUEST"])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:  # One whole line each, so that an id can be copied or piped.
-        typer.echo(printable("  ".join([*map(str.ljust, row[:-1], widths), row[-1]])))
+        typer.echo(printable("  ".join([*map(str.ljust, row[:-1], widths, strict=False), row[-1]])))

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 import uvloop
 
+from proxy.cli.process import serve
 from proxy.config.errors import PolicyError
 from proxy.config.loader import quick_policy
 from proxy.sidecar import StartError
-from proxy.sidecar.interpreter import import_aiohttp_lightly, tune_process
+from proxy.sidecar.interpreter import tune_process
 from proxy.sidecar.reload import PolicyFile
 
 
@@ -26,9 +27,6 @@ def run(
 ) -> None:
     """Serve a policy."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
-    import_aiohttp_lightly()
-    from proxy.cli.process import serve
-
     source = context.get_parameter_source("file")
     tune_process()
     try:

@@ -7,6 +7,7 @@ import typer
 
 from proxy.cli.refusal import exit_on_policy_error
 from proxy.simulator.faults import FAULTS
+lazy from proxy.simulator.session import Session
 
 
 def simulate(
@@ -31,8 +32,6 @@ def simulate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 1,
 ) -> None:
     """Try a policy against failing endpoints, offline and in virtual time."""
-    from proxy.simulator.session import Session
-
     with exit_on_policy_error():
         session = Session(file, route, against, seed)
         session.run(session.scenarios(fault, rate, latency, scenario, replay), plot, as_json)

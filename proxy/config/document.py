@@ -34,7 +34,7 @@ def read_text(path: Path, errors: str = "strict") -> str:
         raise PolicyError.about(path, f"line {line} is not UTF-8 text; save the file as UTF-8") from None
 
 
-def load_settings(path: Path, model: type[S]) -> S:
+def load_settings[S: Settings](path: Path, model: type[S]) -> S:
     """Raises PolicyError with every error in the file."""
     return Document.read(path).validate(model)
 

@@ -37,7 +37,7 @@ class PolicyError(Exception):
         super().__init__("\n".join(lines))
 
     @classmethod
-    def about(cls, source: object, message: str) -> "PolicyError":
+    def about(cls, source: object, message: str) -> PolicyError:
         """An error in a whole file, an option or an environment variable."""
         return cls([Finding(str(source), 0, 0, "", message)])
 

@@ -58,7 +58,7 @@ def _parse_regex(value: object) -> re.Pattern[str]:
         raise ValueError(
             f"not a regular expression; the fault is at character {(error.pos or 0) + 1}"
         ) from None
-    except (OverflowError, RecursionError):
+    except OverflowError, RecursionError:
         raise ValueError("the regular expression is too large") from None
 
 

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import lru_cache
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -53,9 +54,10 @@ def _import(name: str, folder: Path) -> ModuleType:
 @lru_cache(maxsize=64)
 def _run(name: str, file: Path, source: bytes) -> ModuleType:
     """Keyed by source: an edit takes effect, and an unedited function stays equal to itself."""
-    module = ModuleType(f"sidefuse_strategy_{name}")
-    module.__file__ = str(file)
-    module.__package__ = name if file.stem == "__init__" else name.rpartition(".")[0]
+    spec = spec_from_file_location(name, file)  # By its name, relative imports find its package.
+    assert spec is not None
+    module = module_from_spec(spec)
+    module.__name__ = f"sidefuse_strategy_{name}"
     sys.modules[module.__name__] = module  # `dataclasses` looks for it there.
     exec(compile(source, file, "exec"), vars(module))
     return module

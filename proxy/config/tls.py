@@ -96,11 +96,11 @@ class UpstreamTlsSettings(Settings):
         return self
 
 
-def _new_context(side: "ssl._SSLMethod") -> ssl.SSLContext:
+def _new_context(side: ssl._SSLMethod) -> ssl.SSLContext:
     context = ssl.SSLContext(side)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
-    # Whatever the file lists is trusted, a root or not. Python does this by itself from 3.13.
+    # Whatever the file lists is trusted, a root or not.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
 from pydantic.json_schema import JsonSchemaValue
@@ -193,8 +193,8 @@ class _Optional:
         return None if self._takes_off and is_off(value) else value
 
 
-OrOff: TypeAlias = Annotated[T | None, _Optional(takes_off=True)]
-OrUnset: TypeAlias = Annotated[T | None, _Optional(takes_off=False)]
+type OrOff[T] = Annotated[T | None, _Optional(takes_off=True)]
+type OrUnset[T] = Annotated[T | None, _Optional(takes_off=False)]
 
 
 def one_or_more(item: JsonSchemaValue) -> JsonSchemaValue:

@@ -32,7 +32,7 @@ async def _call(session: aiohttp.ClientSession, method: str, url: str, path: str
     try:
         async with session.request(method, url + path) as response:
             await response.read()
-    except (aiohttp.ClientError, TimeoutError):
+    except aiohttp.ClientError, TimeoutError:
         observe(f"{method} {path}", "no answer")
         return
     fallback, reason = response.headers.get("X-Sidefuse-Fallback"), response.headers.get("X-Sidefuse-Reason")

@@ -83,9 +83,9 @@ class MemberClient:
         except aiohttp.ClientConnectorError as error:
             cause = os.strerror(error.errno).lower() if error.errno else "it cannot be connected to"
             raise Trouble(UNREACHABLE, cause) from None
-        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, OSError):
+        except aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, OSError:
             raise Trouble(UNREACHABLE, "the connection broke") from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+        except aiohttp.ClientError, aiohttp.http.HttpProcessingError:
             raise Trouble(GARBLED, "its answer is not HTTP") from None
 
 

@@ -18,7 +18,7 @@ class Batch:
     def __init__(self) -> None:
         self._connections: list[Connection] = []
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: Connection) -> None:
         if not self._connections:
             asyncio.get_running_loop().call_soon(self._flush)
         self._connections.append(connection)

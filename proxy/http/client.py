@@ -27,8 +27,8 @@ class ClientConnection(Connection):
         self,
         clock: Clock,
         header_limit: int,
-        on_idle: Callable[["ClientConnection"], None],
-        on_lost: Callable[["ClientConnection"], None],
+        on_idle: Callable[[ClientConnection], None],
+        on_lost: Callable[[ClientConnection], None],
     ) -> None:
         super().__init__(clock, header_limit)
         self.opened_at = clock()

@@ -36,7 +36,7 @@ class _HandedOver(Exception):
 
 
 class ServerConnection(Connection):
-    def __init__(self, listener: "Listener") -> None:
+    def __init__(self, listener: Listener) -> None:
         super().__init__(listener.frontend.clock, listener.frontend.limits.header)
         self._listener = listener
         self._frontend = listener.frontend
@@ -92,7 +92,7 @@ class ServerConnection(Connection):
             self.transport.close()
         except _HandedOver:
             pass
-        except (BrokenStream, SendFailed):
+        except BrokenStream, SendFailed:
             self.abort()
         except BaseException:
             self.reset()
@@ -211,7 +211,7 @@ class ServerConnection(Connection):
             return keep_alive
         try:
             await self.send_stream(body, chunked)
-        except (BrokenStream, SendFailed):
+        except BrokenStream, SendFailed:
             if unsized and head.is_old:  # To this caller a plain close would mean "complete".
                 self.reset()
             raise

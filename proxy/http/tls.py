@@ -48,8 +48,8 @@ class TlsLayer:
         self,
         context: ssl.SSLContext,
         server_name: str | None,
-        protocol: Callable[["TlsLayer"], asyncio.Protocol],
-        on_handshake: Callable[["TlsLayer", Exception | None], None],
+        protocol: Callable[[TlsLayer], asyncio.Protocol],
+        on_handshake: Callable[[TlsLayer, Exception | None], None],
     ) -> None:
         self.error: Exception | None = None  # Why it ended, unless it ended well.
         self.heard = False  # Whether the peer has sent anything beyond the handshake.

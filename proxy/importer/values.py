@@ -122,7 +122,7 @@ class Block:
             )
         try:
             return parse(text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             self._source.errors.add(entry.finding(f"expected {expected}"))
             return default
 

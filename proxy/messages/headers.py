@@ -78,7 +78,7 @@ class Headers:
         self._index = index
 
     @staticmethod
-    def of(fields: Iterable[tuple[bytes, bytes]]) -> "Headers":
+    def of(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
         """Raises ValueError for a name or value that would not stay one field on the wire."""
         lines = []
         for name, value in fields:
@@ -88,7 +88,7 @@ class Headers:
         return Headers(b"".join(lines))
 
     @staticmethod
-    def parse(block: bytes, noted: dict[bytes, bytes]) -> "Headers":
+    def parse(block: bytes, noted: dict[bytes, bytes]) -> Headers:
         """Takes validated lines, and moves the connection's own fields into the empty dict `noted`."""
         kept: list[bytes] = []
         for line in block.split(b"\r"):
@@ -114,10 +114,10 @@ class Headers:
         lines = [line.partition(b":") for line in self.raw.split(b"\r\n")[1:]]
         return [(name, value.strip(b" \t")) for name, _, value in lines]
 
-    def plus(self, other: "Headers") -> "Headers":
+    def plus(self, other: Headers) -> Headers:
         return Headers(self.raw + other.raw)
 
-    def without(self, *names: bytes) -> "Headers":
+    def without(self, *names: bytes) -> Headers:
         unwanted = frozenset(names)
         initials = 0  # One bit for each first letter, which rules out most lines at once.
         for name in names:
@@ -129,7 +129,7 @@ class Headers:
         ]
         return Headers(b"\r".join(kept))
 
-    def set(self, name: bytes, value: bytes) -> "Headers":
+    def set(self, name: bytes, value: bytes) -> Headers:
         """With this field, spelled as given, in place of any others of its name."""
         return self.without(name.lower()).plus(Headers.of([(name, value)]))
 

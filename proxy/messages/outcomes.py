@@ -43,7 +43,7 @@ class Response:
         body: bytes | Stream | None = None,
         reason: str | None = None,
         fallback: str | None = None,
-    ) -> "Response":
+    ) -> Response:
         """The copy takes over the body, so only one of the two is to be closed."""
         copy = Response(
             self.status, self.headers if headers is None else headers, self.body if body is None else body

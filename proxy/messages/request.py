@@ -49,7 +49,7 @@ class Request:
         target: bytes | None = None,
         headers: Headers | None = None,
         body: bytes | Replay | None = None,
-    ) -> "Request":
+    ) -> Request:
         copy = Request(
             self.method if method is None else method,
             self.target if target is None else target,

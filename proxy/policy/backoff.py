@@ -34,5 +34,5 @@ def _timestamp(value: bytes) -> float | None:
     parsed = parsedate_tz(value.decode("latin-1"))
     try:
         return None if parsed is None else float(mktime_tz(parsed))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

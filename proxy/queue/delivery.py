@@ -5,7 +5,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import Final, Protocol
 
 from proxy.config.fallback import PublishSettings
 from proxy.messages import BrokenStream, Call, Caller, Failure, Handler, Outcome, Stream
@@ -13,9 +13,7 @@ from proxy.messages.reasons import BAD_BODY, REJECTIONS
 from proxy.policy.backoff import retry_after
 from proxy.queue.writes import Write
 from proxy.timing import Clock
-
-if TYPE_CHECKING:
-    from proxy.queue.broker import Broker
+lazy from proxy.queue.broker import Broker
 
 _TRY_AGAIN: Final = frozenset({408, 409, 425, 429})
 _DRAINED_SECONDS: Final = 1.0
@@ -80,11 +78,7 @@ class ToBroker:
     """Offline there is no broker, and every write counts as confirmed."""
 
     def __init__(self, settings: PublishSettings, offline: bool) -> None:
-        self._broker: Broker | None = None
-        if not offline:
-            from proxy.queue import broker
-
-            self._broker = broker.Broker(settings)
+        self._broker = None if offline else Broker(settings)
 
     async def deliver(self, write: Write) -> Receipt:
         reason = None if self._broker is None else await self._broker.publish(write)

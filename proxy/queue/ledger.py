@@ -6,13 +6,11 @@ Of the waiting writes to one resource only the first has a `due` time, so the ot
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
+lazy import sqlite3
 
 from proxy.messages import Headers, Request
 from proxy.queue.writes import DEAD, SUPERSEDED, WAITING, Write
-
-if TYPE_CHECKING:
-    import sqlite3
 
 # The most rows that one call changes, so that new writes never wait long behind it.
 CHUNK: Final = 500
@@ -41,7 +39,7 @@ class Selection:
 
 
 class Ledger:
-    def __init__(self, db: "sqlite3.Connection") -> None:
+    def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     def last_id(self) -> int:

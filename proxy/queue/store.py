@@ -16,6 +16,7 @@ from typing import Any, Final, TypeVar
 from proxy.queue.ledger import Ledger, Tally
 from proxy.queue.writes import Write
 from proxy.store_errors import QueueFull, StoreError
+lazy from proxy.queue.file import open_file  # A sidecar with no queue is spared SQLite.
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,6 @@ class Queue:
         return self._stored_ordered + self._incoming_ordered > 0
 
     async def open(self) -> None:
-        from proxy.queue.file import open_file  # A sidecar with no queue is spared SQLite's memory.
-
         self._db = await self._in_thread(lambda: open_file(self.path))
         self._ledger = Ledger(self._db)
         try:
@@ -65,7 +64,7 @@ class Queue:
             await self.close()
             raise StoreError(f"{self.path}: {error}") from None
 
-    def run(self, job: Callable[[Ledger], T]) -> "asyncio.Future[T]":
+    def run(self, job: Callable[[Ledger], T]) -> asyncio.Future[T]:
         """Resolves once the job's changes are on disk, or raises StoreError. Jobs run in order."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._closed:
@@ -131,7 +130,7 @@ class Queue:
         finally:
             self._committer = None
 
-    async def _commit(self, batch: list[tuple[Job, "asyncio.Future[Any]"]]) -> bool:
+    async def _commit(self, batch: list[tuple[Job, asyncio.Future[Any]]]) -> bool:
         """False if several jobs failed together, and are still to be answered."""
         try:
             results, tallies = await self._in_thread(lambda: self._transact([job for job, _ in batch]))

@@ -1,30 +1,16 @@
 """Tunes the process, and keeps Python's own machinery from holding traffic up."""
 
 import gc
-import os
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 # The event loop gives up the GIL between any two events, and a busy thread then keeps it for this long.
 # At Python's 5ms, a turn of 64 connections would take over half a second.
 _SWITCH_INTERVAL = 0.00005
 _GROWTH = 1.02  # About a megabyte.
 _NEVER = 2**30
-_TRUSTED_FILE = "SSL_CERT_FILE"  # OpenSSL's.
-
-
-def import_aiohttp_lightly() -> None:
-    """It would spend a megabyte on the system's certificates, for a context that a sidecar never uses."""
-    trusted = os.environ.get(_TRUSTED_FILE)
-    os.environ[_TRUSTED_FILE] = os.devnull
-    import_module("aiohttp")
-    if trusted is None:
-        del os.environ[_TRUSTED_FILE]
-    else:
-        os.environ[_TRUSTED_FILE] = trusted
 
 
 def tune_process() -> None:

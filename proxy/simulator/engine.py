@@ -6,6 +6,8 @@ import random
 import selectors
 from collections.abc import Callable
 
+lazy import looptime
+
 from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Handler, Request, Response
@@ -68,8 +70,6 @@ class _NoSockets(selectors.SelectSelector):
 
 
 def _virtual_time() -> asyncio.AbstractEventLoop:
-    import looptime
-
     # With the loop's own resolution, one step reaches the next timer.
     return looptime.patch_event_loop(asyncio.SelectorEventLoop(_NoSockets()), noop_cycles=0, resolution=1e-9)
 

@@ -1,7 +1,10 @@
 """A picture of a simulation: what callers got, and what the upstream got, under each policy."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+
+lazy from matplotlib.figure import Figure
 
 from proxy.config.errors import PolicyError
 from proxy.simulator.record import SLICES, Record
@@ -14,15 +17,11 @@ def check_plot(path: Path) -> None:
     """Raises PolicyError for what can be known before a long run."""
     if path.suffix.lower() not in _FORMATS:
         raise PolicyError.about("--plot", f"name a file that ends in {', '.join(_FORMATS)}")
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError:
-        raise PolicyError.about("--plot", "needs matplotlib; install sidefuse[plot]") from None
+    if find_spec("matplotlib") is None:
+        raise PolicyError.about("--plot", "needs matplotlib; install sidefuse[plot]")
 
 
 def plot(path: Path, title: str, records: Sequence[Record]) -> None:
-    from matplotlib.figure import Figure
-
     scenario = records[0].scenario
     width = scenario.duration / SLICES
     edges = [at * width for at in range(SLICES + 1)]

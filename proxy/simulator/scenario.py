@@ -67,7 +67,7 @@ class Scenario:
         while (now := now + random.expovariate(self.rate)) < self.duration:
             yield now, self.method
 
-    def models(self, seed: int) -> list["EndpointModel"]:
+    def models(self, seed: int) -> list[EndpointModel]:
         return [EndpointModel(self, number, seed) for number in range(self.endpoints)]
 
 

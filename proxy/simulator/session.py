@@ -35,7 +35,7 @@ class _Contender:
     route: RouteSettings
 
     @staticmethod
-    def load(path: Path, route_name: str | None) -> "_Contender":
+    def load(path: Path, route_name: str | None) -> _Contender:
         policy = load_policy(path)
         routes = {route.name: route for route in policy.routes}
         if route_name is None:

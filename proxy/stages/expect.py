@@ -58,7 +58,7 @@ class Expect:
             text = _unpacked(body, response.headers.get(b"content-encoding"), self._limit)
             if text is None or _holds(json.loads(text), self._wanted):
                 return response
-        except (ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error):
+        except ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error:
             pass  # What is not JSON is not what was expected.
         headers = response.headers.set(b"X-Sidefuse-Reason", BAD_BODY.encode())
         return response.replace(headers=headers, reason=BAD_BODY)
@@ -101,6 +101,10 @@ def _holds(found: object, wanted: object) -> bool:
             key in found and _holds(found[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list):
-        return isinstance(found, list) and len(found) == len(wanted) and all(map(_holds, found, wanted))
+        return (
+            isinstance(found, list)
+            and len(found) == len(wanted)
+            and all(map(_holds, found, wanted, strict=False))
+        )
     # In Python, unlike JSON, 1 equals true.
     return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)

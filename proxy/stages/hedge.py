@@ -17,7 +17,7 @@ from proxy.timing import Clock
 
 
 class _Race:
-    def __init__(self, task: "asyncio.Task[Any]") -> None:
+    def __init__(self, task: asyncio.Task[Any]) -> None:
         self.task = task
         self.first_is_running = True
         self.second: asyncio.Task[Outcome] | None = None
@@ -116,6 +116,6 @@ def _marked(outcome: Outcome) -> Outcome:
     return outcome.replace(headers=outcome.headers.set(b"X-Sidefuse-Attempts", b"2"))
 
 
-def _discard(attempt: "asyncio.Task[Outcome]") -> None:
+def _discard(attempt: asyncio.Task[Outcome]) -> None:
     if not attempt.cancelled() and attempt.exception() is None:
         attempt.result().close()

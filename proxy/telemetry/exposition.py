@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from prometheus_client import Metric, generate_latest
 
@@ -15,7 +15,7 @@ Row = Sequence[str | float]
 
 
 @dataclass(frozen=True)
-class Family(Generic[T]):
+class Family[T]:
     """A counter or a gauge, and how to read its series from each of the things that it describes."""
 
     name: str
@@ -25,7 +25,7 @@ class Family(Generic[T]):
     read: Callable[[T], Iterable[Row]]
 
 
-def collect(
+def collect[T](
     families: Iterable[Family[T]], named_by: str, subjects: Sequence[tuple[Row, T]]
 ) -> Iterator[Metric]:
     """Each subject comes with its values for the labels in `named_by`."""
@@ -39,7 +39,7 @@ def collect(
         yield from in_pieces(name.removesuffix("_total"), family.meaning, family.kind, samples)
 
 
-def collect_one(families: Iterable[Family[T]], subject: T) -> Iterator[Metric]:
+def collect_one[T](families: Iterable[Family[T]], subject: T) -> Iterator[Metric]:
     return collect(families, "", [((), subject)])
 
 

@@ -73,7 +73,7 @@ class Log(logging.Handler):
                 fields["traceback"] = "".join(traceback.format_exception(record.exc_info[1]))
             try:
                 self._write(record.created, record.levelname.lower(), record.getMessage(), fields)
-            except (TypeError, ValueError):  # A line that cannot be formatted must not fail a call.
+            except TypeError, ValueError:  # A line that cannot be formatted must not fail a call.
                 self.handleError(record)
 
     def report_failure(self, request: Request, call: Call, outcome: Outcome | None) -> None:

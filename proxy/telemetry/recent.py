@@ -7,10 +7,9 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Mapping
 from operator import sub
-from typing import Annotated, Final, cast
+from typing import Annotated, Final, TypedDict, cast
 
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from proxy.messages import reasons
 from proxy.policy.histogram import BOUNDS, Histogram, quantile
@@ -137,8 +136,8 @@ class Track:
     def sample(self, tick: int) -> None:
         latency = self.traffic.latency
         totals, buckets = _totals(self.traffic), list(latency.counts)
-        counts = list(map(sub, totals, self._totals))
-        filled = _filled(map(sub, buckets, self._buckets))
+        counts = list(map(sub, totals, self._totals, strict=False))
+        filled = _filled(map(sub, buckets, self._buckets, strict=False))
         self._window.append((tick, counts, filled, latency.seconds - self._seconds))
         self._totals, self._buckets, self._seconds = totals, buckets, latency.seconds
         self._abandoned = self.traffic.from_proxy.get(CALLER_LEFT, 0)
@@ -159,7 +158,7 @@ class Track:
         calls, errors = self._up_to(self._calls, tick), self._up_to(self._errors, tick)
         return recent_of(_floored(counts), seconds, latency, calls.tolist(), errors.tolist())
 
-    def _up_to(self, line: "array[int]", tick: int) -> "array[int]":
+    def _up_to(self, line: array[int], tick: int) -> array[int]:
         quiet = min(tick - self._tick, HISTORY)
         return line[quiet:] + array("I", [0]) * quiet
 

@@ -5,11 +5,10 @@ Times are seconds since the epoch on the sidecar's clock, to be compared with th
 
 import asyncio
 import time
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, TypedDict
 
 from pydantic import Field
 from pydantic_core import to_json
-from typing_extensions import TypedDict
 
 from proxy.policy.breaker import FORCED_OPEN, HALF_OPEN, OPEN
 from proxy.telemetry.recent import WINDOW, Amount, Count, Recent

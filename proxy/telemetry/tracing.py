@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from proxy.routing.instruments import Instruments
+lazy from proxy.telemetry.spans import Spans
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,6 @@ async def tracing() -> AsyncIterator[Instruments]:
     spans = None
     if _is_wanted():
         try:
-            from proxy.telemetry.spans import Spans
-
             spans = Spans()
         except ImportError:
             log.warning("tracing is off: an OTLP endpoint is set, but sidefuse[otel] is not installed")

@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import quote
 
+lazy import aiohttp
+
 from proxy.config.addresses import EndpointUrl, join_authority, parse_authority
 from proxy.config.eureka import EurekaApp
 from proxy.http.certificates import certificates_of
@@ -50,7 +52,7 @@ async def find_instances(app: EurekaApp) -> list[Instance]:
         raise LookupFailed("the registry knows no such application; check `app`, and the path in `url`")
     try:
         records = json.loads(body)["application"]["instance"]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise LookupFailed("the answer is not an application in Eureka's JSON") from None
     # Old servers write a list of one as that one alone.
     if instances := list(_read_instances(records if isinstance(records, list) else [records])):
@@ -60,8 +62,6 @@ async def find_instances(app: EurekaApp) -> list[Instance]:
 
 async def ask(app: EurekaApp, method: str, instance: str = "", record: object = None) -> tuple[int, bytes]:
     """The first 2xx or 404 that one of the servers gives. Raises LookupFailed."""
-    import aiohttp
-
     path = "/".join(quote(part, safe=":") for part in ("apps", app.app.upper(), instance) if part)
     timeout = aiohttp.ClientTimeout(total=_TIMEOUT, sock_connect=_CONNECT_TIMEOUT)
     problems = []
@@ -89,7 +89,7 @@ async def ask(app: EurekaApp, method: str, instance: str = "", record: object = 
                 problems.append("did not answer in time")
             except aiohttp.ClientSSLError:
                 problems.append("failed the TLS handshake")
-            except (aiohttp.ClientError, OSError, ValueError):
+            except aiohttp.ClientError, OSError, ValueError:
                 problems.append("could not be reached")
     raise LookupFailed(f"the registry {', and the next '.join(problems)}")
 
@@ -120,7 +120,7 @@ def _read_instances(records: list[Any]) -> Iterator[Instance]:
                 status=str(record.get("status")).upper(),
                 metadata={key: str(value) for key, value in metadata.items() if key != "@class"},
             )
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        except ValueError, LookupError, TypeError, AttributeError, OverflowError:
             log.debug("skipped a malformed Eureka instance")
 
 

@@ -86,7 +86,7 @@ class Pool(Client):
         if self._multiplex is not None:
             self._multiplex.close()
 
-    def _http2(self) -> "Multiplex":
+    def _http2(self) -> Multiplex:
         if self._multiplex is None:
             from proxy.upstream.multiplex import Multiplex
 

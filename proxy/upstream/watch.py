@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from proxy.upstream.dns import LookupFailed
 
@@ -17,7 +17,7 @@ _SOONEST = 0.5  # However often it is hurried.
 _UNTIL_ANSWERED = 2.0  # The longest pause while nothing is known.
 
 
-class Watch(Generic[T]):
+class Watch[T]:
     """`on_news` is called when the first lookup ends, however it does, and then when the answer changes."""
 
     def __init__(

@@ -44,7 +44,7 @@ async def test_sigterm_under_keep_alive_load_cuts_no_request(running, raw_origin
             sent.append(time.monotonic())
             try:
                 answer = await wire.response("POST")
-            except (ConnectionError, h11.RemoteProtocolError):
+            except ConnectionError, h11.RemoteProtocolError:
                 # Only an idle connection is closed unannounced, and a busy machine can make this one idle.
                 assert sent[-1] - sent[-2] > IDLE_GRACE / 2
                 return wire.close()

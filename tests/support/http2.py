@@ -115,7 +115,7 @@ class Peer:
                 frame, size = f.Frame.parse_frame_header(memoryview(await reader.readexactly(9)))
                 frame.parse_body(memoryview(await reader.readexactly(size)))
                 self._take(frame)
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             self.writer.close()
 
     def _take(self, frame):
@@ -171,7 +171,7 @@ class Http2Origin:
     async def _accept(self, reader, writer):
         try:
             assert await reader.readexactly(len(PREFACE)) == PREFACE
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             writer.close()
         else:
             self.peers.append(Peer(reader, writer, self._settings, self._play))

@@ -107,7 +107,7 @@ class RawOrigin:
                 else:
                     await wire.rest(request)
                     wire.send(response(step) if isinstance(step, int) else step)
-        except (ConnectionError, h11.RemoteProtocolError, asyncio.CancelledError):
+        except ConnectionError, h11.RemoteProtocolError, asyncio.CancelledError:
             pass
         finally:
             self.open.remove(wire)

@@ -74,7 +74,7 @@ async def _send(request: web.Request, response: web.StreamResponse, body: bytes)
         for start in range(0, len(body), _SLICE):
             async with asyncio.timeout(STALLED_AFTER):
                 await response.write(body[start : start + _SLICE])
-    except (ConnectionError, TimeoutError):
+    except ConnectionError, TimeoutError:
         if request.transport is not None:
             request.transport.abort()
         return False

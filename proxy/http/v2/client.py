@@ -23,7 +23,7 @@ class ClientSession(Session):
     """`on_retired` is called once, when it takes no more calls. It closes after its last one."""
 
     def __init__(
-        self, clock: Clock, header_limit: int, scheme: bytes, on_retired: Callable[["ClientSession"], None]
+        self, clock: Clock, header_limit: int, scheme: bytes, on_retired: Callable[[ClientSession], None]
     ) -> None:
         super().__init__(clock, header_limit)
         self.opened_at = clock()

@@ -33,7 +33,7 @@ class Decoder:
         """Raises Violation, after which the tables of the two ends differ."""
         try:
             return self._fields(block)
-        except (HPACKError, IndexError):
+        except HPACKError, IndexError:
             raise Violation(frames.COMPRESSION_ERROR, "A header block cannot be decoded") from None
 
     def _fields(self, block: bytes) -> Fields:

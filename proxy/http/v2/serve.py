@@ -30,7 +30,7 @@ _UNREADABLE: Final = Request(b"GET", b"/", b"", NO_HEADERS)
 
 
 class ServedCall(Exchange):
-    task: "asyncio.Task[None] | None" = None  # While a reset is to cancel it.
+    task: asyncio.Task[None] | None = None  # While a reset is to cancel it.
     _accepted = False  # Whether a streamed 2xx is being sent.
     _continued = False
 
@@ -77,7 +77,7 @@ class ServedCall(Exchange):
                 )
             finally:
                 outcome.close()
-        except (BrokenStream, SendFailed):
+        except BrokenStream, SendFailed:
             pass
         finally:
             self.task = self.call = call.inform = None

@@ -25,7 +25,7 @@ _SILENCE: Final = 1.0
 
 
 class ServerSession(Session):
-    def __init__(self, listener: "Listener") -> None:
+    def __init__(self, listener: Listener) -> None:
         super().__init__(listener.frontend.clock, listener.frontend.limits.header)
         self._listener = listener
         self._frontend = listener.frontend
