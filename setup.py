@@ -15,7 +15,7 @@ COMPILED = """
     policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate policy/recovery
     policy/trip policy/windows
     http/batch http/client http/connection http/encode http/framing http/frontend http/heads http/listener
-    http/pipe http/server http/tls http/uploads
+    http/pipe http/server http/socket_options http/tls http/uploads
     http/v2/attempt http/v2/client http/v2/credit http/v2/decoder http/v2/exchange http/v2/fields
     http/v2/frames http/v2/link http/v2/serve http/v2/server http/v2/session
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool

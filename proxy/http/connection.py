@@ -5,8 +5,6 @@ the connection's task asks for a head. Reading pauses while either is full.
 """
 
 import asyncio
-import socket
-import struct
 from typing import Final, cast
 
 from httptools import HttpRequestParser, HttpResponseParser
@@ -16,6 +14,7 @@ from proxy.http.batch import LARGEST_BATCHED, current_batch
 from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
 from proxy.http.pipe import Flow, Pipe
+from proxy.http.socket_options import RESET_ON_CLOSE, try_options, unsent_limit
 from proxy.messages import NO_HEADERS, BrokenStream, Call, Stream
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Clock, Waiter
@@ -23,8 +22,8 @@ from proxy.timing import Clock, Waiter
 # A response of known length up to this size is read whole, so the inbox must be able to hold one.
 WHOLE_BODY_LIMIT: Final = 64 * 1024
 
-# Left alone, the kernel queues megabytes per socket, and a slow peer then looks like an idle one.
-_UNSENT_LIMIT: Final = 256 * 1024
+# With more in the kernel, a slow peer would look like an idle one.
+_UNSENT_LIMIT: Final = unsent_limit(256 * 1024)
 
 
 class SendFailed(Exception):
@@ -222,7 +221,7 @@ class Connection(Flow):
         """Raises BrokenStream if the stream fails, and SendFailed if this connection does."""
         if not self._unsent_limited:
             self._unsent_limited = True
-            self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, struct.pack("i", _UNSENT_LIMIT))
+            try_options(self.transport, [_UNSENT_LIMIT])
         self._sending_chunks = chunked
         stream.divert(self._offer)
         while piece := await stream.read():
@@ -247,18 +246,13 @@ class Connection(Flow):
 
     def reset(self) -> None:
         """Closes with a TCP reset, which no peer mistakes for the end of a body."""
-        self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        try_options(self.transport, [RESET_ON_CLOSE])
         self.abort()
 
     def abort(self) -> None:
         """Closes at once, dropping what has not been sent."""
         self._was_reset = True
         self.transport.abort()
-
-    def _set_option(self, level: int, option: int, value: bytes) -> None:
-        sock = None if self.transport.is_closing() else self.transport.get_extra_info("socket")
-        if sock is not None and sock.family != socket.AF_UNIX:
-            sock.setsockopt(level, option, value)
 
 
 def as_protocol(connection: Connection) -> asyncio.Protocol:

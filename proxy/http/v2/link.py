@@ -1,9 +1,9 @@
 """The sending half of an HTTP/2 connection, and what its streams share."""
 
 import asyncio
-import socket
 from typing import Final
 
+from proxy.http.socket_options import KEEP_ALIVE, try_options, unsent_limit
 from proxy.http.v2 import frames
 from proxy.http.v2.credit import Credit
 from proxy.timing import Clock, Waiter
@@ -22,12 +22,9 @@ _BYTES_PER_UPDATE: Final = 512
 
 _TCP_OPTIONS: Final = [
     # What the kernel has queued for one stream is ahead of every other's frames.
-    (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 128 * 1024),
+    unsent_limit(128 * 1024),
     # A gRPC stream may be silent for hours, and gRPC servers punish a client that pings.
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, getattr(socket, "TCP_KEEPIDLE", 0x10), 60),  # macOS has another name for it.
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+    *KEEP_ALIVE,
 ]
 
 
@@ -57,10 +54,7 @@ class Link:
     def connection_made(self, transport: asyncio.Transport) -> None:
         self.transport = transport
         transport.set_write_buffer_limits(1, 0)
-        sock = None if transport.is_closing() else transport.get_extra_info("socket")
-        if sock is not None and sock.family != socket.AF_UNIX:
-            for level, option, value in _TCP_OPTIONS:
-                sock.setsockopt(level, option, value)
+        try_options(transport, _TCP_OPTIONS)
 
     def pause_writing(self) -> None:
         self.write_paused = True
