@@ -7,7 +7,6 @@ from proxy.config.fallback import CacheSettings
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Headers, Request
 from proxy.messages.headers import tokens
-from proxy.messages.paths import decoded
 
 # These change with each call and say nothing of who makes it. Any other header may.
 VOLATILE: Final = (
@@ -38,11 +37,6 @@ VOLATILE: Final = (
 )
 
 _NOT_FOR_REUSE: Final = frozenset({b"no-store", b"no-cache", b"must-revalidate", b"proxy-revalidate"})
-
-
-def resource_path(request: Request) -> bytes:
-    """The same for the spellings that an upstream may take for one resource."""
-    return decoded(request.path).rstrip(b"/")
 
 
 class Sharing:

@@ -11,10 +11,11 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from proxy.cache import redis_format
 from proxy.cache.memory import MemoryCache
 from proxy.cache.store import Entry
 from proxy.config.stores import CacheStoreSettings
-from proxy.store_errors import StoreError, redis_format
+from proxy.store_errors import StoreError
 from proxy.timing import NEVER, Clock
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,11 @@ from collections.abc import Awaitable
 from functools import lru_cache, partial
 from typing import Final
 
-from proxy.cache.keys import VOLATILE, Sharing, resource_path
+from proxy.cache.keys import VOLATILE, Sharing
 from proxy.cache.store import Cache, Entry
 from proxy.messages import Allowance, Call, Handler, Headers, Outcome, Request, Response, Stream
 from proxy.messages.kept_bodies import Copied
+from proxy.messages.paths import resource_path
 from proxy.messages.reasons import BAD_BODY, CANCELLED, PROTOCOL, RESET, TIMEOUT
 from proxy.stages.fallback.counts import Counts
 from proxy.store_errors import StoreError
@@ -50,7 +51,7 @@ class LastGood:
         if is_gone or not self._sharing.allows(request, outcome.headers):
             self._cache.forget(key)
             return outcome
-        entry = Entry(resource_path(request), outcome.headers.raw, b"", call.entered, self._max_age)
+        entry = Entry(resource_path(request.path), outcome.headers.raw, b"", call.entered, self._max_age)
         if not isinstance(body, Stream):
             self._store(key, entry, ticket, body)
         elif body.length is not None and body.length > self._max_entry:
@@ -65,7 +66,7 @@ class LastGood:
         if key is None:
             return None
         try:
-            entry = await self._cache.backend.get(key, resource_path(request), call.caller_deadline)
+            entry = await self._cache.backend.get(key, resource_path(request.path), call.caller_deadline)
         except StoreError:
             self._counts.lookups["error"] += 1
             return None
@@ -116,4 +117,4 @@ class Evict:
             return outcome
         finally:
             if changed:
-                self._cache.evict(resource_path(request))
+                self._cache.evict(resource_path(request.path))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -11,8 +11,6 @@ from proxy.config.base import Reading, Settings
 from proxy.config.errors import Finding, KeyPath, PolicyError, has, spell
 from proxy.config.wording import Complaint, complaints
 from proxy.config.yaml_reader import Positions, YamlReader
-
-S = TypeVar("S", bound=Settings)
 
 LARGEST_FILE = 16 * 1024 * 1024
 _SHORTEST_SECRET = 4  # Shorter values turn up in messages by chance.
@@ -57,13 +55,13 @@ class Document:
     def read(cls, path: Path) -> Self:
         return cls(read_text(path), path)
 
-    def validate(self, model: type[S]) -> S:
+    def validate[S: Settings](self, model: type[S]) -> S:
         settings, found = self.attempt(model, self.data)
         self.refuse(found)
         assert settings is not None
         return settings
 
-    def attempt(self, model: type[S], data: dict[str, Any]) -> tuple[S | None, list[Complaint]]:
+    def attempt[S: Settings](self, model: type[S], data: dict[str, Any]) -> tuple[S | None, list[Complaint]]:
         """The settings, or else what is wrong with the data."""
         try:
             return model.model_validate(data, context=Reading(self.path.absolute().parent)), []

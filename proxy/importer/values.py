@@ -7,14 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from proxy.config.errors import Finding
 from proxy.importer.spring import Key, Properties, Property, key_of, relaxed
-
-T = TypeVar("T")
 
 YEAR = 365 * 86400.0
 
@@ -107,7 +104,7 @@ class Block:
         expected = f"a duration{' above 0,' if least else ''} up to a year, as in 500 (ms), 2s or PT1.5S"
         return self._get((name,), default, lambda text: _within(_seconds(text), least, YEAR), expected)
 
-    def _get(self, names: tuple[str, ...], default: T, parse: Callable[[str], T], expected: str) -> T:
+    def _get[T](self, names: tuple[str, ...], default: T, parse: Callable[[str], T], expected: str) -> T:
         if (entry := self.find(*names)) is None:
             return default
         text = resolve(entry.value, self._source.properties)

@@ -27,3 +27,8 @@ def rest_after(path: bytes, decoded_prefix: bytes) -> bytes | None:
     count = decoded_prefix.count(b"/") + 1
     prefix = b"/".join(path.split(b"/", count)[:count])
     return path[len(prefix) :] if decoded(prefix) == decoded_prefix else None
+
+
+def resource_path(path: bytes) -> bytes:
+    """The same for the spellings that an upstream may take for one resource."""
+    return decoded(path).rstrip(b"/")

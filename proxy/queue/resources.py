@@ -2,9 +2,9 @@
 
 from hashlib import sha256
 
-from proxy.cache.keys import resource_path
 from proxy.config.route import RouteSettings
 from proxy.messages import NO_HEADERS, Handler, Request
+from proxy.messages.paths import resource_path
 from proxy.stages.rewrite import Rewrite
 
 
@@ -23,5 +23,5 @@ class Resources:
 
     def at(self, target: bytes) -> int:
         request = Request(b"PUT", target, b"", NO_HEADERS)
-        path = resource_path(request if self._rewrite is None else self._rewrite.apply(request))
+        path = resource_path((request if self._rewrite is None else self._rewrite.apply(request)).path)
         return int.from_bytes(sha256(self._upstream + path).digest()[:8], signed=True)

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from proxy.queue.ledger import Ledger, Tally
 from proxy.queue.writes import Write
@@ -20,7 +20,6 @@ lazy from proxy.queue.file import open_file  # A sidecar with no queue is spared
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Job = Callable[[Ledger], Any]
 
 # Recording a delivery takes room too, so a disk with none left could never drain.
@@ -64,7 +63,7 @@ class Queue:
             await self.close()
             raise StoreError(f"{self.path}: {error}") from None
 
-    def run(self, job: Callable[[Ledger], T]) -> asyncio.Future[T]:
+    def run[T](self, job: Callable[[Ledger], T]) -> asyncio.Future[T]:
         """Resolves once the job's changes are on disk, or raises StoreError. Jobs run in order."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._closed:
@@ -75,7 +74,7 @@ class Queue:
             self._committer = asyncio.create_task(self._commit_jobs())
         return future
 
-    async def insist(self, job: Callable[[Ledger], T], on_failure: Callable[[], None] = lambda: None) -> T:
+    async def insist[T](self, job: Callable[[Ledger], T], on_failure: Callable[[], None] = lambda: None) -> T:
         """Runs a job that records what has already happened, again and again until the file takes it."""
         while True:
             try:
@@ -115,7 +114,7 @@ class Queue:
         if self._thread is not None:
             self._thread.shutdown()
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
+    async def _in_thread[T](self, work: Callable[[], T]) -> T:
         if self._thread is None:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

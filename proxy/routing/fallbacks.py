@@ -4,22 +4,35 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from proxy.cache.keys import Sharing
+from proxy.cache.memory import MemoryCache
 from proxy.cache.step import Evict, LastGood
+from proxy.cache.store import Cache
+from proxy.config.fallback import PublishSettings
 from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Handler
-from proxy.queue.delivery import Courier, ToUpstream
+from proxy.queue.delivery import Courier, ToBroker, ToUpstream
 from proxy.queue.direct_writes import Overtake
+from proxy.queue.outbox import Outbox
 from proxy.queue.relay import Plan
 from proxy.queue.resources import Resources
 from proxy.queue.step import Enqueue
 from proxy.queue.writes import WAITING
-from proxy.sidecar.stores import Stores
 from proxy.stages.fallback.chain import Answer, Chain, Step
 from proxy.stages.fallback.counts import Counts
 from proxy.stages.fallback.other_route import Detour
 from proxy.stages.fallback.static import Static
 from proxy.timing import Clock
+
+
+class Stores:
+    """Where fallbacks keep things. The sidecar opens and closes them."""
+
+    def __init__(self) -> None:
+        self.cache = Cache(MemoryCache(0))
+        self.outbox: Outbox | None = None
+        self.brokers: dict[PublishSettings, ToBroker] = {}
+        self.counts: defaultdict[str, Counts] = defaultdict(Counts)  # By route.
 
 
 class _Survey:
@@ -38,20 +51,13 @@ class _Survey:
 
 
 class Fallbacks:
-    """One per process. `offline` touches no file and no network: both stores are then in memory."""
-
-    def __init__(self, clock: Clock, allowance: Allowance, *, offline: bool = False) -> None:
-        self.counts: defaultdict[str, Counts] = defaultdict(Counts)
-        self.stores = Stores(self.counts.__getitem__, clock, offline)
+    def __init__(self, stores: Stores, clock: Clock, allowance: Allowance) -> None:
+        self.stores = stores
         self.cached_routes: list[str] = []
         self.queued_routes: list[str] = []
         self._clock = clock
         self._allowance = allowance
         self._survey: _Survey | None = None
-
-    async def prepare(self, policy: Policy) -> None:
-        """Opens what the policy needs, or raises StoreError. What is in force stays as it is."""
-        await self.stores.prepare(policy)
 
     def wrap(
         self, route: RouteSettings, policy: Policy, guarded: Handler, find: Callable[[str], Handler]
@@ -76,13 +82,13 @@ class Fallbacks:
                 with_credentials = step.share_credentials or survey.upstreams[step.route] == upstream
                 answer = Detour(step.route, find, route.idempotent, with_credentials, clock).answer
             elif step.cache:
-                sharing, counts = Sharing(step.cache, route, upstream), self.counts[route.name]
+                sharing, counts = Sharing(step.cache, route, upstream), self.stores.counts[route.name]
                 max_age, max_entry = step.cache.max_age, policy.stores.cache.max_entry
                 last_good = LastGood(sharing, max_age, max_entry, cache, counts, handler, clock, allowance)
                 answer, handler = last_good.answer, last_good.handle
             else:
                 assert outbox is not None, "the policy was not prepared"
-                largest, counts = policy.limits.replay_body, self.counts[route.name]
+                largest, counts = policy.limits.replay_body, self.stores.counts[route.name]
                 enqueue = Enqueue(step, route, resources, largest, outbox, counts, clock, allowance)
                 answer = enqueue.answer
             steps.append(Step(step, answer))
@@ -94,10 +100,9 @@ class Fallbacks:
         return Evict(cache, handler).handle if survey.evicts else handler
 
     def activate(self, policy: Policy, guarded: Mapping[str, Handler]) -> None:
-        """Puts a prepared policy into force. `guarded` holds each route's handler less its fallbacks."""
+        """Starts the deliveries of queued writes. `guarded` holds each route's handler less its fallbacks."""
         survey = self._survey_of(policy)
         stores = self.stores
-        stores.activate(policy, bool(survey.cached))
         self.cached_routes, self.queued_routes = sorted(survey.cached), sorted(survey.queued)
         plans = {}
         for route, settings in survey.queued.items():
@@ -116,9 +121,6 @@ class Fallbacks:
         outbox = self.stores.outbox
         tally = None if outbox is None else outbox.queue.tallies.get((route, WAITING))
         return 0 if tally is None else tally.writes
-
-    async def close(self) -> None:
-        await self.stores.close()
 
     def _survey_of(self, policy: Policy) -> _Survey:
         if self._survey is None or self._survey.policy is not policy:

@@ -8,7 +8,7 @@ from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Call, Failure, Handler, Outcome, Request
 from proxy.routing.compile import Compiler
-from proxy.routing.fallbacks import Fallbacks
+from proxy.routing.fallbacks import Fallbacks, Stores
 from proxy.routing.instruments import Instruments
 from proxy.routing.router import Route, Router
 from proxy.stages.intake import Arrivals
@@ -27,7 +27,7 @@ class Routes:
     def __init__(
         self,
         clients: ClientFactory,
-        fallbacks: Fallbacks,
+        stores: Stores,
         allowance: Allowance,
         on_transition: TransitionListener,
         clock: Clock,
@@ -36,8 +36,9 @@ class Routes:
     ) -> None:
         self.states: dict[str, RouteState] = {}
         self.upstreams: dict[str, Upstream] = {}
+        self.guarded: dict[str, Handler] = {}  # Each route's handler, less its fallbacks.
         self.unrouted = Traffic()
-        self.fallbacks = fallbacks
+        self.fallbacks = Fallbacks(stores, clock, allowance)
         self.resolver = resolver
         self._clients = clients
         self._allowance = allowance
@@ -47,8 +48,7 @@ class Routes:
         self._arrivals = Arrivals()
 
     async def load(self, policy: Policy, instruments: Instruments) -> Router:
-        """Raises StoreError, having changed nothing, if a store that the policy needs cannot be opened."""
-        await self.fallbacks.prepare(policy)
+        """The stores that the policy needs must be open."""
         compiler = Compiler(self._clock, self._random, self._allowance, self._arrivals, instruments)
         router = Router(lambda failure: compiler.metered("", self.unrouted, partial(_answer, failure)))
         states: dict[str, RouteState] = {}
@@ -82,12 +82,10 @@ class Routes:
             }
         for name in self.upstreams.keys() - upstreams.keys():
             self.upstreams[name].close()
-        self.states, self.upstreams = states, upstreams
-        self.fallbacks.activate(policy, guarded)
+        self.states, self.upstreams, self.guarded = states, upstreams, guarded
         return router
 
-    async def close(self) -> None:
-        await self.fallbacks.close()
+    def close(self) -> None:
         for upstream in self.upstreams.values():
             upstream.close()
 

@@ -13,10 +13,10 @@ from proxy.config.upstream import UpstreamSettings
 from proxy.http.frontend import Frontend, Limits
 from proxy.http.listener import Listener
 from proxy.messages import Allowance
-from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.table import Routes
 from proxy.sidecar.restart import listener_key
 from proxy.sidecar.sockets import StartError, bind, bound_address
+from proxy.sidecar.stores import OwnedStores
 from proxy.store_errors import StoreError
 from proxy.telemetry.logs import log_transition
 from proxy.telemetry.reloads import Reloads
@@ -48,9 +48,8 @@ class Sidecar:
         self.stop_wanted = asyncio.Event()  # Whoever started the sidecar then shuts it down.
         allowance = Allowance(policy.limits.buffers)
         self.frontend = Frontend(_limits(policy), allowance, clock)
-        self.routes = Routes(
-            self._client, Fallbacks(clock, allowance), allowance, log_transition, clock, Random()
-        )
+        self.stores = OwnedStores(clock)
+        self.routes = Routes(self._client, self.stores, allowance, log_transition, clock, Random())
 
     @property
     def is_ready(self) -> bool:
@@ -81,7 +80,7 @@ class Sidecar:
 
     async def apply(self, policy: Policy) -> None:
         """Puts a policy in force for the calls that come next. Raises StoreError, having changed nothing."""
-        router = await self.routes.load(policy, self.telemetry.instruments(policy.log))
+        router = await self.stores.load(policy, self.routes, self.telemetry.instruments(policy.log))
         self.policy = policy
         self.frontend.handler = router.handle
         self.frontend.limits = _limits(policy)
@@ -121,7 +120,8 @@ class Sidecar:
     async def abort(self) -> None:
         await self.cut_calls()
         await self.registrations.close()
-        await self.routes.close()
+        await self.stores.close()
+        self.routes.close()
 
     def _client(self, url: EndpointUrl, settings: UpstreamSettings) -> Client:
         return Pool(url, settings, lambda: self.frontend.limits.header, self.clock)

@@ -2,34 +2,44 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 from proxy.cache.memory import MemoryCache
-from proxy.cache.store import Backend, Cache
+from proxy.cache.store import Backend
 from proxy.config.fallback import PublishSettings
 from proxy.config.policy import Policy
 from proxy.config.stores import CacheStoreSettings, QueueStoreSettings
 from proxy.queue.delivery import ToBroker
 from proxy.queue.outbox import Outbox
 from proxy.queue.store import Queue
-from proxy.stages.fallback.counts import Counts
+from proxy.routing.fallbacks import Stores
+from proxy.routing.instruments import Instruments
+from proxy.routing.router import Router
+from proxy.routing.table import Routes
 from proxy.store_errors import StoreError
 from proxy.timing import Clock
 
 
-class Stores:
-    def __init__(self, counts: Callable[[str], Counts], clock: Clock, offline: bool) -> None:
-        self.cache = Cache(MemoryCache(0))
-        self.outbox: Outbox | None = None
-        self.brokers: dict[PublishSettings, ToBroker] = {}
-        self._counts = counts
+class OwnedStores(Stores):
+    """`offline` touches no file and no network: both stores are then in memory."""
+
+    def __init__(self, clock: Clock, *, offline: bool = False) -> None:
+        super().__init__()
         self._clock = clock
         self._offline = offline
         self._outbox_in_force = False
         self._shared: CacheStoreSettings | None = None  # The settings of the Redis in force.
         self._next_backend: Backend | None = None
         self._closing: set[asyncio.Task[None]] = set()
+
+    async def load(self, policy: Policy, routes: Routes, instruments: Instruments) -> Router:
+        """Puts a policy in force. Raises StoreError, having changed nothing, if a store cannot be opened."""
+        await self.prepare(policy)
+        router = await routes.load(policy, instruments)
+        self.activate(policy)
+        routes.fallbacks.activate(policy, routes.guarded)
+        return router
 
     async def prepare(self, policy: Policy) -> None:
         if _publishes(policy) and not self._offline:
@@ -42,7 +52,8 @@ class Stores:
         if policy.stores.queue is not None:
             await self._open_queue(policy.stores.queue)
 
-    def activate(self, policy: Policy, uses_cache: bool) -> None:
+    def activate(self, policy: Policy) -> None:
+        uses_cache = any(step.cache for route in policy.routes for step in route.fallback)
         shared = self._shared_cache(policy)
         if shared != self._shared:
             self._close_later(self.cache.backend.close())
@@ -87,7 +98,7 @@ class Stores:
             await outbox.close()
         queue = Queue(path, settings.max_size)
         await queue.open()
-        self.outbox = Outbox(queue, self._counts, self._clock)
+        self.outbox = Outbox(queue, self.counts.__getitem__, self._clock)
 
     def _close_later(self, closing: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(closing)

@@ -13,9 +13,9 @@ from proxy.config.route import RouteSettings
 from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Handler, Request, Response
 from proxy.messages.reasons import CONNECT, TIMEOUT
 from proxy.policy.breaker import Transition
-from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.instruments import Instruments
 from proxy.routing.table import Routes
+from proxy.sidecar.stores import OwnedStores
 from proxy.simulator.endpoints import ModelledUpstreams
 from proxy.simulator.record import Record
 from proxy.simulator.scenario import Scenario, faulty_load, is_failure
@@ -82,12 +82,13 @@ async def _play(record: Record, policy: Policy, route: RouteSettings, seed: int,
     clock = asyncio.get_running_loop().time
     upstreams = ModelledUpstreams(policy, route, record.scenario, seed, record.request)
     allowance = Allowance(policy.limits.buffers)
-    fallbacks = Fallbacks(clock, allowance, offline=True)
-    routes = Routes(upstreams.client, fallbacks, allowance, on_transition, clock, random.Random(seed))
-    router = await routes.load(upstreams.policy, Instruments())
+    stores = OwnedStores(clock, offline=True)
+    routes = Routes(upstreams.client, stores, allowance, on_transition, clock, random.Random(seed))
+    router = await stores.load(upstreams.policy, routes, Instruments())
     patience = _PATIENCE if route.timeout.total is None else NEVER
     await _Callers(router.handle, record, patience, seed, progress).run()
-    await routes.close()
+    await stores.close()
+    routes.close()
     record.end_open_period(clock())
     record.faulty_load = faulty_load(record.scenario, upstreams.models)
 

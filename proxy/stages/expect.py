@@ -104,7 +104,7 @@ def _holds(found: object, wanted: object) -> bool:
         return (
             isinstance(found, list)
             and len(found) == len(wanted)
-            and all(map(_holds, found, wanted, strict=False))
+            and all(map(_holds, found, wanted, strict=True))
         )
     # In Python, unlike JSON, 1 equals true.
     return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from prometheus_client import Metric, generate_latest
-
-T = TypeVar("T")
 
 _SAMPLES_PER_PIECE = 100  # About a millisecond of work.
 

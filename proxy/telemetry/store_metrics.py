@@ -59,7 +59,7 @@ _QUEUE: list[Family[Outbox]] = [
 
 
 def collect(fallbacks: Fallbacks) -> Iterator[Metric]:
-    if cached := [((route,), fallbacks.counts[route]) for route in fallbacks.cached_routes]:
+    if cached := [((route,), fallbacks.stores.counts[route]) for route in fallbacks.cached_routes]:
         backend = fallbacks.stores.cache.backend
         yield from exposition.collect(_CACHED_ROUTES, "route", cached)
         yield from exposition.collect_one(_CACHE, backend.is_up)
@@ -76,4 +76,4 @@ def _queued_routes(fallbacks: Fallbacks, outbox: Outbox) -> Iterator[tuple[tuple
     none = Tally(0, 0, 0, now)
     for route in sorted({*fallbacks.queued_routes, *(route for route, _ in tallies)}):
         by_state = {state: tallies.get((route, state), none) for state in STATES}
-        yield (route,), _QueuedRoute(fallbacks.counts[route], by_state, now)
+        yield (route,), _QueuedRoute(fallbacks.stores.counts[route], by_state, now)

@@ -5,13 +5,11 @@ import contextlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from proxy.upstream.dns import LookupFailed
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _SOONEST = 0.5  # However often it is hurried.
 _UNTIL_ANSWERED = 2.0  # The longest pause while nothing is known.

@@ -54,7 +54,7 @@ def test_the_manifest_fits_the_schema():
 
 def test_promtool_accepts_the_rules_and_they_fire_when_they_should():
     passes("promtool", "check", "config", "config/prometheus/prometheus.yml")
-    passes("promtool", "test", "rules", "tests/ops/alerts.yml")
+    passes("promtool", "test", "rules", "tests/shipped/alerts.yml")
 
 
 async def test_every_metric_is_documented_and_every_one_that_is_named_exists(running, raw_origin):

@@ -9,6 +9,7 @@ from proxy.config.loader import parse_policy
 from proxy.messages import Allowance, Call, Caller, Headers, Request
 from proxy.queue.ledger import Selection
 from proxy.routing.fallbacks import Fallbacks
+from proxy.sidecar.stores import OwnedStores
 from proxy.stages.timeout import Timeout
 from proxy.telemetry.store_metrics import collect
 from support.proxies import policy_text
@@ -39,15 +40,17 @@ class Offline:
 async def offline(upstream, route, top=QUEUE_FILE):
     clock = asyncio.get_running_loop().time
     policy = parse_policy(policy_text("http://upstream.test", route, top))
-    fallbacks = Fallbacks(clock, Allowance(1 << 26), offline=True)
-    await fallbacks.prepare(policy)
+    stores = OwnedStores(clock, offline=True)
+    fallbacks = Fallbacks(stores, clock, Allowance(1 << 26))
+    await stores.prepare(policy)
     guarded = Timeout(policy.routes[0].timeout, upstream, clock).handle
     handler = fallbacks.wrap(policy.routes[0], policy, guarded, {}.__getitem__)
+    stores.activate(policy)
     fallbacks.activate(policy, {"main": guarded})
     try:
         yield Offline(fallbacks, handler)
     finally:
-        await fallbacks.close()
+        await stores.close()
 
 
 def fallbacks_of(running):

@@ -8,9 +8,9 @@ import looptime
 
 from proxy.config.loader import parse_policy
 from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Failure, Request, Response, Stream
-from proxy.routing.fallbacks import Fallbacks
 from proxy.routing.instruments import Instruments
 from proxy.routing.table import Routes
+from proxy.sidecar.stores import OwnedStores
 from proxy.upstream.client import Client
 from support.proxies import policy_text
 
@@ -64,10 +64,10 @@ class Service:
         self.seen = []  # The time and endpoint of each attempt.
         self.running = 0
         allowance = Allowance(1 << 20)
-        fallbacks = Fallbacks(now, allowance, offline=True)
+        self.stores = OwnedStores(now, offline=True)
         self.routes = Routes(
             lambda url, *_: Scripted(url.port - 1, self),
-            fallbacks,
+            self.stores,
             allowance,
             lambda *_: None,
             now,
@@ -83,7 +83,7 @@ class Service:
     async def load(self, route, endpoints=1):
         urls = [f"http://127.0.0.1:{number + 1}" for number in range(endpoints)]
         policy = parse_policy(policy_text("pool", route, f"upstreams: {{pool: {{endpoints: {urls}}}}}"))
-        self.router = await self.routes.load(policy, Instruments())
+        self.router = await self.stores.load(policy, self.routes, Instruments())
         self.state = self.routes.states["main"]
 
     async def call(self, method=b"GET"):
