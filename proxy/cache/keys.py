@@ -6,42 +6,15 @@ from typing import Final
 from proxy.config.fallback import CacheSettings
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Headers, Request
+from proxy.messages.harmless import PER_CALL_HEADERS
 from proxy.messages.headers import tokens
-
-# These change with each call and say nothing of who makes it. Any other header may.
-VOLATILE: Final = (
-    b"b3",
-    b"request-id",
-    b"sentry-trace",
-    b"traceparent",
-    b"tracestate",
-    b"uber-trace-id",
-    b"x-amzn-trace-id",
-    b"x-b3-flags",
-    b"x-b3-parentspanid",
-    b"x-b3-sampled",
-    b"x-b3-spanid",
-    b"x-b3-traceid",
-    b"x-cloud-trace-context",
-    b"x-correlation-id",
-    b"x-datadog-parent-id",
-    b"x-datadog-sampling-priority",
-    b"x-datadog-tags",
-    b"x-datadog-trace-id",
-    b"x-envoy-attempt-count",
-    b"x-envoy-expected-rq-timeout-ms",
-    b"x-request-id",
-    b"x-request-start",
-    b"x-sidefuse-max-attempts",
-    b"x-sidefuse-reason",
-)
 
 _NOT_FOR_REUSE: Final = frozenset({b"no-store", b"no-cache", b"must-revalidate", b"proxy-revalidate"})
 
 
 class Sharing:
     def __init__(self, settings: CacheSettings, route: RouteSettings, upstream: str) -> None:
-        self._ignored = frozenset(VOLATILE) | {name.encode() for name in settings.ignore_headers}
+        self._ignored = PER_CALL_HEADERS | {name.encode() for name in settings.ignore_headers}
         self._untold = self._ignored | {b"*"}  # What a response may vary on, unseen by the key.
         self._heeds_cache_control = not settings.ignore_cache_control
         # The request is seen before the route changes it, so the changes are part of the key.

@@ -4,9 +4,10 @@ from collections.abc import Awaitable
 from functools import lru_cache, partial
 from typing import Final
 
-from proxy.cache.keys import VOLATILE, Sharing
+from proxy.cache.keys import Sharing
 from proxy.cache.store import Cache, Entry
 from proxy.messages import Allowance, Call, Handler, Headers, Outcome, Request, Response, Stream
+from proxy.messages.harmless import PER_CALL_HEADERS
 from proxy.messages.kept_bodies import Copied
 from proxy.messages.paths import resource_path
 from proxy.messages.reasons import BAD_BODY, CANCELLED, PROTOCOL, RESET, TIMEOUT
@@ -91,7 +92,7 @@ def _reusable(raw: bytes) -> tuple[bytes, int]:
     headers = Headers(raw)
     age = headers.get(b"age") or b""
     seconds = int(age[:10]) if age.isdigit() else 0
-    return headers.without(b"age", b"x-sidefuse-attempts", *VOLATILE).raw, seconds
+    return headers.without(b"age", b"x-sidefuse-attempts", *PER_CALL_HEADERS).raw, seconds
 
 
 class Evict:

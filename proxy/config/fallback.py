@@ -133,7 +133,7 @@ class PublishSettings(Settings):
     headers: HeaderNames = ()
     """Request headers that the message carries, beside the few that never hold a credential."""
     parameters: tuple[Text, ...] = ()
-    """Query parameters that the message carries unmasked, though they are named like a credential."""
+    """Parameters that the message carries unmasked, beside the few that never hold a credential."""
 
     @model_validator(mode="after")
     def _has_destination(self) -> Self:
@@ -165,7 +165,9 @@ class StepSettings(Conditions):
     queue: QueueSettings | None = None
     """Store the write, answer 202 and deliver it later."""
     share_credentials: Switch = False
-    """With `route`: pass `Authorization` and `Cookie` on, though that route has another upstream."""
+    """With `route`: pass every header on, though that route has another upstream."""
+    share_headers: HeaderNames = ()
+    """With `route`: headers that go to another upstream, beside those that never hold a credential."""
 
     @property
     def kind(self) -> str:
@@ -217,8 +219,11 @@ class StepSettings(Conditions):
             )
         if self.always and not self.queue:
             raise ValueError("`on: always` is for a queue: list the outcomes, such as `on: [timeout, 5xx]`")
-        if self.share_credentials and self.route is None:
-            raise ValueError("`share_credentials` belongs to a `route` step")
+        for key in ("share_credentials", "share_headers"):
+            if getattr(self, key) and self.route is None:
+                raise ValueError(f"`{key}` belongs to a `route` step")
+        if self.share_credentials and self.share_headers:
+            raise ValueError("`share_credentials` passes every header on: take out that or `share_headers`")
         methods = self.answered_methods
         if self.cache and not methods <= _READS:
             raise ValueError("a cache answers only GET and HEAD: take the others out of `methods`")

@@ -26,7 +26,7 @@ def report(document: Document, policy: Policy, request: Request, arrival: Arriva
             policy, with_target_hidden(route, document.as_written["routes"][at]), request
         ),
         "May it be sent twice?": worst_case.resending(route, request),
-        "If it fails": list(worst_case.fallbacks(route, request))
+        "If it fails": list(worst_case.fallbacks(policy, route, request))
         or ["There is no fallback: the caller gets the failure."],
         "Worst case": worst_case.WorstCase(policy, request, arrival.call).describe(route),
         "Settings": _table(list(settings.rows(document, at, route, arrival.call.is_grpc))),

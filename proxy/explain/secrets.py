@@ -1,18 +1,21 @@
 """Keeps out of an explanation what may be a credential."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 from proxy.config.addresses import EndpointUrl
 from proxy.config.route import RouteSettings
+from proxy.messages.harmless import is_harmless_header, masked_target
 
 HIDDEN = "(hidden)"
 
 
-def without_query_values(target: str) -> str:
-    path, mark, query = target.partition("?")
-    return path + mark + re.sub("=[^&]+", f"={HIDDEN}", query)
+def without_secret_values(target: str) -> str:
+    return masked_target(target, mask=HIDDEN)
+
+
+def header_value(name: str, written: object) -> str:
+    return str(written) if is_harmless_header(name) else HIDDEN
 
 
 def without_variables(value: str, written: object) -> str:
@@ -27,10 +30,11 @@ def _has_variable(written: object) -> bool:
 def with_target_hidden(route: RouteSettings, written: dict[str, Any]) -> RouteSettings:
     """A webhook's path is a secret, and a query may hold one. In `written`, no variable is filled in."""
     upstream, rewrite = route.upstream, route.rewrite
-    if isinstance(upstream, EndpointUrl) and upstream.path and _has_variable(written["upstream"]):
-        upstream = replace(upstream, path=f"/{HIDDEN}")
+    if isinstance(upstream, EndpointUrl) and upstream.path:
+        path = f"/{HIDDEN}" if _has_variable(written["upstream"]) else without_secret_values(upstream.path)
+        upstream = replace(upstream, path=path)
     for key in ("path", "prefix"):
         if rewrite and (target := getattr(rewrite, key)):
             target = without_variables(target, written["rewrite"][key])
-            rewrite = rewrite.model_copy(update={key: without_query_values(target)})
+            rewrite = rewrite.model_copy(update={key: without_secret_values(target)})
     return route.model_copy(update={"upstream": upstream, "rewrite": rewrite})

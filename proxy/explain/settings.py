@@ -14,7 +14,7 @@ from proxy.config.outcomes import format_outcomes
 from proxy.config.resilience import BreakerSettings, CallCount, Rates
 from proxy.config.route import RouteSettings
 from proxy.config.units import format_duration, format_rate, format_share
-from proxy.explain.secrets import HIDDEN, without_query_values
+from proxy.explain.secrets import HIDDEN, header_value, without_secret_values
 from proxy.policy.breaker import DEFAULT_OPEN_FOR
 
 _UNWRITTEN = object()
@@ -84,8 +84,11 @@ def _shown(path: KeyPath, value: object, text: object) -> str:
     if isinstance(value, SecretStr):
         return HIDDEN
     if isinstance(value, dict) and path[-1] in ("set", "headers"):
-        return ", ".join(f"{name}: {HIDDEN}" for name in value) or "none"
-    return _as_written(without_query_values(str(text)) if path == ("rewrite", "path") else text)
+        written = text if isinstance(text, dict) else {}
+        fields = (f"{name}: {header_value(name, written.get(name, HIDDEN))}" for name in value)
+        return ", ".join(fields) or "none"
+    is_target = path in (("rewrite", "path"), ("rewrite", "prefix"))
+    return _as_written(without_secret_values(str(text)) if is_target else text)
 
 
 def _as_written(text: object) -> str:

@@ -15,6 +15,7 @@ from proxy.messages import Call, Caller, Request, grpc
 from proxy.messages.reasons import CONNECT, GRPC_ERRORS, REJECTIONS, RESET, TIMEOUT
 from proxy.plurals import counted
 from proxy.policy.resend import may_hedge, may_resend
+from proxy.stages.fallback.other_route import headers_handed_on
 from proxy.stages.headers import EditRequest
 from proxy.stages.rewrite import Rewrite
 
@@ -85,7 +86,7 @@ def resending(route: RouteSettings, request: Request) -> Iterator[str]:
         )
 
 
-def fallbacks(route: RouteSettings, request: Request) -> Iterator[str]:
+def fallbacks(policy: Policy, route: RouteSettings, request: Request) -> Iterator[str]:
     sent = as_sent(route, request)
     for number, step in enumerate(route.fallback, 1):
         title = f"{number}. {step.kind} {step.route or ''}".rstrip()
@@ -100,6 +101,18 @@ def fallbacks(route: RouteSettings, request: Request) -> Iterator[str]:
             yield f"{title}: always, without trying the upstream first."
         else:
             yield f"{title}: on {_listed(outcomes, request) or 'nothing'}."
+            if withheld := _withheld(policy, route, step, request):
+                yield f"   Withheld from its upstream, unless named in `share_headers`: {withheld}."
+
+
+def _withheld(policy: Policy, route: RouteSettings, step: StepSettings, request: Request) -> str:
+    """The names of the request's headers that a `route` step does not hand on."""
+    for other in policy.routes:
+        if other.name == step.route:
+            is_same_upstream = policy.upstream_of(other)[0] == policy.upstream_of(route)[0]
+            passed = dict(headers_handed_on(step, is_same_upstream, request.headers).items())
+            return ", ".join(name.decode() for name in dict(request.headers.items()) if name not in passed)
+    return ""
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ class Fallbacks:
             if step.static:
                 answer = Static(step.static).answer
             elif step.route is not None:
-                with_credentials = step.share_credentials or survey.upstreams[step.route] == upstream
-                answer = Detour(step.route, find, route.idempotent, with_credentials, clock).answer
+                is_same_upstream = survey.upstreams[step.route] == upstream
+                answer = Detour(step, find, route.idempotent, is_same_upstream, clock).answer
             elif step.cache:
                 sharing, counts = Sharing(step.cache, route, upstream), self.stores.counts[route.name]
                 max_age, max_entry = step.cache.max_age, policy.stores.cache.max_entry

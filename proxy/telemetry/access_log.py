@@ -1,22 +1,13 @@
 """What the access log says of a call. Of all that a caller sends: the method, the path and a request id."""
 
-import re
 from json.encoder import encode_basestring_ascii as quoted
 
 from proxy.messages import Call, Failure, Outcome, Request, Stream
+from proxy.messages.harmless import bare_path
 from proxy.messages.reasons import CANCELLED
 from proxy.queue.step import ALWAYS
 from proxy.stages.meter import CALLER_LEFT
 from proxy.telemetry.log_format import timestamp
-
-# A query or a path parameter, such as `;jsessionid=`, may hold a credential.
-_PATH = re.compile(rb"[^?;#]{0,512}")
-
-
-def path_of(request: Request) -> str:
-    match = _PATH.match(request.target)
-    assert match is not None
-    return match[0].decode("latin-1")
 
 
 def reason_of(outcome: Outcome | None) -> str:
@@ -49,7 +40,7 @@ def access_line(request: Request, call: Call, outcome: Outcome | None, seconds: 
         )
     return (
         f'{{"time":"{timestamp(now)}","level":"{level}","message":"call","route":"{call.route}",'
-        f'"method":{quoted(request.method.decode("latin-1"))},"path":{quoted(path_of(request))},'
+        f'"method":{quoted(request.method.decode("latin-1"))},"path":{quoted(bare_path(request.target))},'
         f'"status":{status},"reason":{quoted(reason)}{more},"ms":{seconds * 1000:.3f},'
         f'"start":{now - seconds:.6f},"id":{quoted(call.id.decode("latin-1"))},'
         f'"attempts":[{attempts[1:]}]}}\n'

@@ -13,7 +13,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from proxy import VERSION
 from proxy.messages import Call, Caller, Failure, Handler, Outcome, Request, Stream
-from proxy.telemetry.access_log import path_of, reason_of
+from proxy.messages.harmless import bare_path
+from proxy.telemetry.access_log import reason_of
 
 _W3C = TraceContextTextMapPropagator()
 
@@ -60,7 +61,11 @@ class Spans:
         span = self._tracer.start_span(f"{method} {route}", parent, kind)
         if span.is_recording():
             span.set_attributes(
-                {"http.request.method": method, "url.path": path_of(request), "sidefuse.route": route}
+                {
+                    "http.request.method": method,
+                    "url.path": bare_path(request.target),
+                    "sidefuse.route": route,
+                }
             )
         return span
 

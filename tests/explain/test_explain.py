@@ -103,6 +103,14 @@ def test_the_listener_is_named_or_found_by_its_port(explain):
     assert "404" in explain(text, "GET", "/", "--listener", "in", status=1)
 
 
+def test_it_names_the_headers_that_a_route_step_withholds(explain):
+    request = "GET", "http://shop.example/products", "-H", "X-Api-Key: hunter2", "-H", "Accept: */*"
+    assert "unless named in `share_headers`: X-Api-Key.\n" in explain(SHOP, *request)
+    assert "Withheld" not in explain(
+        SHOP.replace("route: top", "route: top, share_headers: [X-Api-Key]"), *request
+    )
+
+
 def test_secrets_stay_hidden(explain, monkeypatch):
     monkeypatch.setenv("KEY", "hunter2")
     text = """\
@@ -111,13 +119,13 @@ routes:
   - name: a
     upstream: https://hooks.example/${KEY}
     idempotent: always
-    headers: {request: {set: {Authorization: Bearer hunter2}}}
+    headers: {request: {set: {Authorization: Bearer hunter2, Accept: 'a/${KEY}'}}}
     fallback:
       - static: {text: "${KEY}"}
       - queue: {publish: {url: "amqp://u:hunter2@mq", routing_key: a}}
 """
     output = explain(text, "POST", "/")
-    assert "Authorization: (hidden)" in output
+    assert "Authorization: (hidden), Accept: a/${KEY}" in output
     assert "hunter2" not in output
 
 
@@ -141,6 +149,7 @@ def test_a_match_gives_no_secret_away(explain, monkeypatch, match, status):
     [
         ("path: '/send?key=${KEY}&to=me'", "/send?key=(hidden)&to=(hidden)"),
         ("path: '/send?key=hunter2'", "/send?key=(hidden)"),
+        ("path: '/send;sid=hunter2?page=2&v=${KEY}'", "/send;sid=(hidden)?page=2&v=${KEY}"),
         ("path: '/bot${KEY}/send'", "/bot${KEY}/send?x=1"),
         ("prefix: '/${KEY}'", "/${KEY}/a?x=1"),
     ],

@@ -84,16 +84,26 @@ async def test_falling_back_from_a_slow_body_leaves_nothing_open(proxy, raw_orig
     await until(lambda: not upstream.open)
 
 
-@pytest.mark.parametrize(("share", "seen"), [("false", None), ("true", "secret")])
+@pytest.mark.parametrize(
+    ("share", "seen"),
+    [
+        ("share_credentials: false", set()),
+        ("share_headers: [x-API-key]", {"X-Api-Key"}),
+        ("share_credentials: true", {"Authorization", "Cookie", "X-Api-Key", "Referer"}),
+    ],
+)
 async def test_credentials_reach_another_upstream_only_if_shared(proxy, raw_origin, share, seen):
     first, second = await raw_origin(503), await raw_origin(response(200, b"top"))
-    step = f"{{route: other, share_credentials: {share}}}"
+    step = f"{{route: other, {share}}}"
     running = await proxy(policy=two_routes(first, second, step, main="rewrite: {path: /inner}"))
-    answer = await running.call("GET", "/a?b", {"Authorization": "secret", "Cookie": "secret"})
+    secrets = dict.fromkeys(("Authorization", "Cookie", "X-Api-Key", "Referer"), "secret")
+    answer = await running.call("GET", "/a?b", secrets | {"Accept": "text/csv", "Range": "bytes=0-"})
     assert (answer.body, answer.header("X-Sidefuse-Fallback")) == (b"top", "route")
     (asked,) = second.requests
     assert (asked.head.target, asked.header("X-Sidefuse-Reason")) == (b"/a?b", "503")
-    assert asked.header("Authorization") == asked.header("Cookie") == seen
+    assert {name for name in secrets if asked.header(name)} == seen
+    for name in ("Accept", "Range", "Via", "X-Request-Id", "X-Forwarded-For"):
+        assert asked.header(name) == first.requests[0].header(name) is not None
 
 
 async def test_a_fallback_on_404_creates_what_is_missing(proxy, raw_origin):
