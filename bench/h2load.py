@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from bench.lab import Lab, Spoiled
 from bench.wrk import Load
 
-_STREAMS_PER_CONNECTION = 16
+STREAMS_PER_CONNECTION = 16
 
 
 def run_h2load(
@@ -16,7 +16,7 @@ def run_h2load(
     """Sends GETs. Every call must succeed, and bring at least `answer` bytes."""
     log = lab.folder / "h2load.log"
     log.unlink(missing_ok=True)
-    command = ["h2load", f"-c{streams // _STREAMS_PER_CONNECTION}", f"-m{_STREAMS_PER_CONNECTION}"]
+    command = ["h2load", f"-c{streams // STREAMS_PER_CONNECTION}", f"-m{STREAMS_PER_CONNECTION}"]
     command += [f"--duration={seconds}", f"--log-file={log}"]
     command += [f"--header={name}: {value}" for name, value in headers.items()]
     done = subprocess.run([*command, url], capture_output=True, text=True)

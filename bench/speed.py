@@ -8,9 +8,8 @@ from dataclasses import asdict, astuple, dataclass
 
 from bench.certificates import Certificate
 from bench.h2load import run_h2load
-from bench.lab import HOST, Lab, Spoiled
-from bench.origin import SIZES, start_origin
-from bench.peers import Peer, Service, add_peer_options, chosen_peers
+from bench.lab import Lab, Spoiled
+from bench.peers import Peer, add_peer_options, chosen_peers
 from bench.report import machine, progress, table
 from bench.streams import run_streams
 from bench.workloads import WORKLOADS, Workload
@@ -35,20 +34,8 @@ class Contender:
         self.rounds: list[Figures] = []
         self._lab = lab
         self._workload = workload
-        self._service = Service(
-            lab.port(),
-            (origin,),
-            listener_tls=tls if workload.listener_tls else None,
-            upstream_tls=tls if workload.upstream_tls else None,
-            upstream_http2=workload.http2_out,
-            streaming=workload.stream is not None,
-            access_log=workload.access_log,
-            stays_open=workload.open_circuit,
-            every_policy=workload.every_policy,
-            routes=workload.routes,
-        )
-        scheme = "https" if workload.listener_tls else "http"
-        self._url = f"{scheme}://{HOST}:{self._service.port}{workload.path}"
+        self._service = workload.service(lab.port(), origin, tls)
+        self._url = workload.url(self._service.port)
         self._process = peer.start(lab, self._service)
 
     def warm_up(self) -> None:
@@ -86,7 +73,7 @@ class Contender:
                     seconds,
                     workload.connections,
                     workload.headers,
-                    SIZES[workload.path],
+                    workload.answer,
                 )
             return run_wrk(
                 self._lab,
@@ -95,7 +82,7 @@ class Contender:
                 connections=workload.connections,
                 headers=workload.headers,
                 upload=workload.upload,
-                answer=0 if workload.open_circuit else SIZES.get(workload.path, SIZES["/small"]),
+                answer=workload.answer,
                 refused=workload.open_circuit,
             )
         except Spoiled:
@@ -106,10 +93,7 @@ class Contender:
 def run_row(workload: Workload, peers: Sequence[Peer], rounds: int, seconds: int) -> dict[str, Figures]:
     with Lab() as lab:
         tls = Certificate.issue(lab)
-        if workload.stream or workload.open_circuit:
-            origin = lab.port()
-        else:
-            origin = start_origin(lab, tls if workload.upstream_tls else None, workload.http2_out)
+        origin = workload.origin(lab, tls)
         contenders = [Contender(lab, peer, workload, origin, tls) for peer in peers]
         for contender in contenders:
             contender.warm_up()

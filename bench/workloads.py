@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bench.peers import NAMES
+from bench.certificates import Certificate
+from bench.lab import HOST, Lab
+from bench.origin import SIZES, start_origin
+from bench.peers import NAMES, Service
 from bench.streams import Kind
 from bench.wrk import HEADERS
 
@@ -24,7 +27,37 @@ class Workload:
     every_policy: bool = False
     access_log: bool = False
     routes: int = 1
+    route_policy: Mapping[str, object] = field(default_factory=dict)  # For sidefuse alone.
     peers: tuple[str, ...] = NAMES
+
+    @property
+    def answer(self) -> int:
+        """The fewest bytes that each call must bring."""
+        return 0 if self.open_circuit else SIZES.get(self.path, SIZES["/small"])
+
+    def origin(self, lab: Lab, tls: Certificate) -> int:
+        """Starts the origin if the row has one that outlasts a burst of load, and returns its port."""
+        if self.stream or self.open_circuit:
+            return lab.port()
+        return start_origin(lab, tls if self.upstream_tls else None, self.http2_out)
+
+    def service(self, port: int, origin: int, tls: Certificate) -> Service:
+        return Service(
+            port,
+            (origin,),
+            listener_tls=tls if self.listener_tls else None,
+            upstream_tls=tls if self.upstream_tls else None,
+            upstream_http2=self.http2_out,
+            streaming=self.stream is not None,
+            access_log=self.access_log,
+            stays_open=self.open_circuit,
+            every_policy=self.every_policy,
+            routes=self.routes,
+            route_policy=self.route_policy,
+        )
+
+    def url(self, port: int) -> str:
+        return f"{'https' if self.listener_tls else 'http'}://{HOST}:{port}{self.path}"
 
 
 _THIRTY_HEADERS = HEADERS | {
@@ -55,6 +88,9 @@ WORKLOADS = {
     "websocket": Workload("WebSocket echoes", stream="websocket"),
     "open-circuit": Workload("an open circuit", open_circuit=True),
     "every-policy": Workload("every policy on", every_policy=True, peers=("sidefuse", "envoy")),
+    "memory-cache": Workload(
+        "a cache in memory", route_policy={"fallback": [{"cache": {"max_age": "10m"}}]}, peers=("sidefuse",)
+    ),
     "access-log": Workload("access log on", access_log=True),
     "routes": Workload("5,000 routes", "/api/3777/items", routes=5000, peers=("sidefuse",)),
 }

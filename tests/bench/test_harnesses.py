@@ -37,6 +37,29 @@ def test_the_speed_benchmark_drives_sidefuse():
 
 
 @needs_wrk
+@pytest.mark.skipif(
+    not (shutil.which("valgrind") and shutil.which("h2load")), reason="needs valgrind and h2load"
+)
+def test_two_counts_of_instructions_agree(tmp_path):
+    """Behind a wrapper, and with nginx in place of sidefuse, which would take half a minute."""
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text('#!/bin/sh\nnginx "$@"\n')
+    wrapper.chmod(0o755)
+    script = f"""
+from bench.instructions import count
+from bench.peers import Peer, nginx
+from bench.workloads import WORKLOADS
+for _ in range(2):
+    print(count(WORKLOADS["small"], Peer("nginx", ({str(wrapper)!r},), nginx.configure, "-v")))
+"""
+    done = python("-c", script)
+    assert done.returncode == 0, done.stderr
+    first, second = map(float, done.stdout.split())
+    assert first > 1000
+    assert second == pytest.approx(first, rel=0.05)
+
+
+@needs_wrk
 def test_error_statuses_spoil_a_run():
     script = """
 from bench.lab import Lab
