@@ -13,8 +13,8 @@ from bench.faults.tuning import Tuning
 from bench.lab import Lab
 from bench.peers import Service
 from proxy.simulator.faults import FAULTS
-from proxy.simulator.scenario import faulty_load
 from proxy.simulator.score import Score
+from proxy.simulator.traffic import Arrival
 
 _REQUESTS = {
     b"GET": b"GET /items/%d HTTP/1.1\r\nHost: shop\r\n\r\n",
@@ -34,7 +34,8 @@ class Cell:
         self._running = 0
         self._received: Counter[bytes] = Counter()
         self.origins = [
-            Origin(lab.port(), model, self._now, self._received) for model in self.scenario.models(seed)
+            Origin(lab.port(), model, self.scenario.main, self._now, self._received)
+            for model in self.scenario.models(seed)
         ]
         tuning = Tuning.of(FAULTS[fault], latency)
         self.service = Service(
@@ -57,7 +58,7 @@ class Cell:
         lag = await self._make_calls(callers)
         await playing
         # A call that is still running after this is bad, however it ends.
-        while self._running and self._now() < scenario.duration + scenario.promptly:
+        while self._running and self._now() < scenario.duration + scenario.main.promptly:
             await asyncio.sleep(0.05)
         for caller in callers:
             await caller.close()
@@ -66,11 +67,13 @@ class Cell:
         return Result(
             peer=self.peer,
             fault=self.fault,
-            rate=scenario.rate,
-            latency=scenario.latency,
+            rate=scenario.main.rate,
+            latency=scenario.main.latency,
             score=self._score,
-            load=faulty_load(scenario, [origin.model for origin in self.origins]),
-            applied_twice=sum(n > 1 for n in self._received.values()) if scenario.method == b"POST" else 0,
+            load=scenario.faulty_load([origin.model for origin in self.origins]),
+            applied_twice=sum(n > 1 for n in self._received.values())
+            if scenario.main.method == b"POST"
+            else 0,
             lagged=lag > 0.1 or self.crowded or any(caller.starved for caller in callers),
             seed=self._seed,
             version=version,
@@ -82,14 +85,15 @@ class Cell:
     async def _make_calls(self, callers: list[Caller]) -> float:
         """Returns the longest that a call left late. Its time counts from when it was due."""
         lag = 0.0
-        for number, (due, method) in enumerate(self.scenario.calls(self._seed)):
+        for number, call in enumerate(self.scenario.calls(self._seed)):
+            due, method = call.at, call.method
             if (early := due - self._now()) > 0:
                 await asyncio.sleep(max(early, 0.001))  # uvloop would round a shorter sleep to none.
             lag = max(lag, self._now() - due)
             self._running += 1
-            callers[number % len(callers)].call(_REQUESTS[method] % number, partial(self._count, due))
+            callers[number % len(callers)].call(_REQUESTS[method] % number, partial(self._count, call))
         return lag
 
-    def _count(self, due: float, status: int) -> None:
+    def _count(self, call: Arrival, status: int) -> None:
         self._running -= 1
-        self._score.count(self.scenario, due, self._now() - due, status == 200)
+        self._score.count(self.scenario, call, self._now() - call.at, status == 200)

@@ -21,19 +21,19 @@ _MOST_CONNECTIONS = 6000  # Well within a proxy's own limit, at which one cell w
 
 def _cost(cell: Cell) -> float:
     """Calls that get stuck cost far more, since each attempt takes a new connection."""
-    return cell.scenario.rate * _COST.get(cell.peer, 1.0) * (1 + 3 * _stuck_share(cell))
+    return cell.scenario.main.rate * _COST.get(cell.peer, 1.0) * (1 + 3 * _stuck_share(cell))
 
 
 def _stuck_share(cell: Cell) -> float:
     scenario, [episode] = cell.scenario, cell.scenario.episodes
-    return 1 / scenario.endpoints if episode.hang else max(0, 1 - episode.capacity / scenario.rate)
+    return 1 / scenario.endpoints if episode.hang else max(0, 1 - episode.capacity / scenario.main.rate)
 
 
 def _connections(cell: Cell) -> float:
     """About the most calls that will be running at once. Retries and their waits can triple a call's time."""
     scenario, [episode] = cell.scenario, cell.scenario.episodes
     longest = min(cell.service.total_timeout, episode.end - episode.start)
-    return scenario.rate * (3 * scenario.latency + _stuck_share(cell) * longest)
+    return scenario.main.rate * (3 * scenario.main.latency + _stuck_share(cell) * longest)
 
 
 def _fit(cells: Sequence[Cell], budget: float) -> bool:

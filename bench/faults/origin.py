@@ -10,7 +10,8 @@ from typing import cast
 import httptools
 
 from bench.lab import HOST
-from proxy.simulator.scenario import EndpointModel
+from proxy.simulator.model import EndpointModel
+from proxy.simulator.traffic import Callers
 from proxy.timing import NEVER
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -20,10 +21,16 @@ class Origin:
     """`now` is the scenario's time, and `received` counts the requests for each target."""
 
     def __init__(
-        self, port: int, model: EndpointModel, now: Callable[[], float], received: Counter[bytes]
+        self,
+        port: int,
+        model: EndpointModel,
+        callers: Callers,
+        now: Callable[[], float],
+        received: Counter[bytes],
     ) -> None:
         self.port = port
         self.model = model
+        self.callers = callers
         self.now = now
         self.received = received
         self.connections: set[asyncio.Transport] = set()
@@ -80,10 +87,10 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         origin, target, self._target = self._origin, self._target, b""
         if target == b"/health":
-            status, after = origin.model.health(origin.now())
+            status, after, *_ = origin.model.health(origin.now())
         else:
             origin.received[target] += 1
-            status, after = origin.model.reply(origin.now())
+            status, after, *_ = origin.model.reply(origin.now(), origin.callers)
         if status.isdigit() and after < NEVER:
             asyncio.get_running_loop().call_later(after, self._answer, int(status))
 

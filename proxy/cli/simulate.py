@@ -18,8 +18,14 @@ def simulate(
     fault: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(FAULTS)}. Default: each in turn.")
     ] = None,
-    rate: Annotated[str | None, typer.Option(metavar="200/s", help="Calls made in a built-in fault.")] = None,
+    rate: Annotated[
+        str | None, typer.Option(metavar="200/s", help="Calls to each sidecar in a built-in fault.")
+    ] = None,
     latency: Annotated[str | None, typer.Option(metavar="20ms", help="Of a healthy endpoint in one.")] = None,
+    sidecars: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=1000, help="How many call the same endpoints. Default: 1."),
+    ] = None,
     scenario: Annotated[Path | None, typer.Option(metavar="FILE", help="Play a scenario file.")] = None,
     replay: Annotated[Path | None, typer.Option(metavar="LOG", help="Play an access log again.")] = None,
     against: Annotated[
@@ -34,4 +40,4 @@ def simulate(
     """Try a policy against failing endpoints, offline and in virtual time."""
     with exit_on_policy_error():
         session = Session(file, route, against, seed)
-        session.run(session.scenarios(fault, rate, latency, scenario, replay), plot, as_json)
+        session.run(session.scenarios(fault, rate, latency, sidecars, scenario, replay), plot, as_json)

@@ -4,21 +4,35 @@ import asyncio
 import logging
 import random
 import selectors
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 lazy import looptime
 
 from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
-from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Handler, Request, Response
-from proxy.messages.reasons import CONNECT, TIMEOUT
+from proxy.messages import (
+    Allowance,
+    BrokenStream,
+    Call,
+    Caller,
+    Handler,
+    Headers,
+    Outcome,
+    Request,
+    Response,
+    Stream,
+)
+from proxy.messages.reasons import BAD_BODY, CANCELLED, CONNECT, RESET, TIMEOUT
 from proxy.policy.breaker import Transition
 from proxy.routing.instruments import Instruments
 from proxy.routing.table import Routes
 from proxy.sidecar.stores import OwnedStores
 from proxy.simulator.endpoints import ModelledUpstreams
+from proxy.simulator.model import WRONG_BODY, is_failure
 from proxy.simulator.record import Record
-from proxy.simulator.scenario import Scenario, faulty_load, is_failure
+from proxy.simulator.scenario import Scenario
+from proxy.simulator.traffic import Arrival, Callers
 from proxy.timing import NEVER
 
 # How long a caller waits if no timeout ends its call.
@@ -32,14 +46,18 @@ def play_without_proxy(scenario: Scenario, seed: int) -> Record:
     """Callers take the endpoints in turn, and try once."""
     record = Record("no policy", scenario)
     models = scenario.models(seed)
-    for number, (made, _) in enumerate(scenario.calls(seed)):
-        reason, seconds = models[number % len(models)].attempt(made)
+    for number, call in enumerate(scenario.calls(seed)):
+        reason, seconds, _, cut = models[number % len(models)].attempt(call.at, call.callers)
         if reason != CONNECT:
-            record.request(made)
-        if seconds > _PATIENCE:
+            record.request(call.at)
+        if seconds > call.callers.patience:
+            reason, seconds = CANCELLED, call.callers.patience
+        elif seconds > _PATIENCE and call.callers.patience == NEVER:
             reason, seconds = TIMEOUT, _PATIENCE
-        record.call(made, seconds, reason if is_failure(reason) else None)
-    record.faulty_load = faulty_load(scenario, models)
+        elif cut:
+            reason = RESET
+        record.call(call, seconds, reason if is_failure(reason) else None)
+    record.faulty_load = scenario.faulty_load(models)
     return record
 
 
@@ -75,37 +93,47 @@ def _virtual_time() -> asyncio.AbstractEventLoop:
 
 
 async def _play(record: Record, policy: Policy, route: RouteSettings, seed: int, progress: Progress) -> None:
-    def on_transition(name: str, transition: Transition) -> None:
+    def on_transition(sidecar: int, name: str, transition: Transition) -> None:
         if name == route.name:
-            record.transition(transition)
+            record.transition(sidecar, transition)
 
-    clock = asyncio.get_running_loop().time
-    upstreams = ModelledUpstreams(policy, route, record.scenario, seed, record.request)
-    allowance = Allowance(policy.limits.buffers)
-    stores = OwnedStores(clock, offline=True)
-    routes = Routes(upstreams.client, stores, allowance, on_transition, clock, random.Random(seed))
-    router = await stores.load(upstreams.policy, routes, Instruments())
+    scenario, clock = record.scenario, asyncio.get_running_loop().time
+    upstreams = ModelledUpstreams(policy, route, scenario, seed, record.request)
+    sidecars, handlers = [], []
+    for number in range(scenario.sidecars):
+        stores = OwnedStores(clock, offline=True)
+        allowance = Allowance(policy.limits.buffers)
+        luck = random.Random(f"sidecar {number} {seed}" if number else seed)
+        routes = Routes(upstreams.client, stores, allowance, partial(on_transition, number), clock, luck)
+        handlers.append((await stores.load(upstreams.policy, routes, Instruments())).handle)
+        sidecars.append((stores, routes))
     patience = _PATIENCE if route.timeout.total is None else NEVER
-    await _Callers(router.handle, record, patience, seed, progress).run()
-    await stores.close()
-    routes.close()
-    record.end_open_period(clock())
-    record.faulty_load = faulty_load(record.scenario, upstreams.models)
+    await _Calls(handlers, upstreams.kinds, record, patience, seed, progress).run()
+    for number, (stores, routes) in enumerate(sidecars):
+        await stores.close()
+        routes.close()
+        record.end_open_period(number, clock())
+    record.faulty_load = scenario.faulty_load(upstreams.models)
 
 
-class _Callers:
+class _Calls:
     def __init__(
-        self, handler: Handler, record: Record, patience: float, seed: int, progress: Progress
+        self,
+        sidecars: Sequence[Handler],
+        kinds: Mapping[Caller, Callers],
+        record: Record,
+        patience: float,
+        seed: int,
+        progress: Progress,
     ) -> None:
-        self._handler = handler
+        self._sidecars = sidecars
+        self._senders = {each.name: (caller, Headers.of(each.headers())) for caller, each in kinds.items()}
         self._record = record
         self._patience = patience
         self._progress = progress
         self._calls = enumerate(record.scenario.calls(seed), 1)
         self._running = asyncio.TaskGroup()
         self._all_made = asyncio.Event()
-        self._paths = random.Random(f"paths {seed}")
-        self._caller = Caller()
         self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:
@@ -122,23 +150,42 @@ class _Callers:
         if (upcoming := next(self._calls, None)) is None:
             self._all_made.set()
         else:
-            number, (due, method) = upcoming
-            self._loop.call_at(due, self._begin, method)
+            number, arrival = upcoming
+            self._loop.call_at(arrival.at, self._begin, arrival)
             if number % _PROGRESS_STEP == 0:
                 self._progress(_PROGRESS_STEP)
 
-    def _begin(self, method: bytes) -> None:
+    def _begin(self, arrival: Arrival) -> None:
         if not self._all_made.is_set():
-            self._running.create_task(self._call(method))
+            self._running.create_task(self._call(arrival))
             self._schedule_next()
 
-    async def _call(self, method: bytes) -> None:
-        made = self._loop.time()
-        call = Call(self._caller, made)
-        call.patience = self._patience
-        target = b"/%d" % (self._paths.random() * self._record.scenario.paths)
-        outcome = await self._handler(Request(method, target, b"simulated", NO_HEADERS), call)
-        outcome.close()
+    async def _call(self, arrival: Arrival) -> None:
+        made, patience = self._loop.time(), arrival.callers.patience
+        caller, headers = self._senders[arrival.callers.name]
+        call = Call(caller, made)
+        call.patience = self._patience if patience == NEVER else NEVER
+        request = Request(arrival.method, arrival.target, b"simulated", headers)
+        answer = self._sidecars[arrival.sidecar](request, call)
+        try:
+            outcome = await (answer if patience == NEVER else asyncio.wait_for(answer, patience))
+        except TimeoutError:
+            self._record.call(arrival, patience, CANCELLED)
+            return
+        seconds = self._loop.time() - made
         fell_back = isinstance(outcome, Response) and bool(outcome.fallback)
-        failure = outcome.reason if is_failure(outcome.reason) else None
-        self._record.call(made, self._loop.time() - made, failure, fell_back)
+        reason = await _read(outcome)
+        self._record.call(arrival, seconds, reason if is_failure(reason) else None, fell_back)
+
+
+async def _read(outcome: Outcome) -> str:
+    """How the call ends, for a caller who reads all of the answer."""
+    body = outcome.body if isinstance(outcome, Response) else b""
+    try:
+        while isinstance(body, Stream) and await body.read():
+            pass
+    except BrokenStream as error:
+        return error.reason
+    finally:
+        outcome.close()
+    return BAD_BODY if body == WRONG_BODY else outcome.reason

@@ -7,7 +7,9 @@ shrink with the rate, so that each holds enough calls, and enough round trips, t
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from proxy.simulator.scenario import Episode, Scenario
+from proxy.simulator.model import Episode
+from proxy.simulator.scenario import Scenario
+from proxy.simulator.traffic import Callers
 
 _FIRST = frozenset({0})
 _RESTART = 0.8
@@ -23,12 +25,15 @@ class Fault:
     limited: bool = False  # Whether the proxy is to adapt its concurrency.
     hopeless: bool = False  # No call can succeed while it lasts, so only those after it are judged.
 
-    def scenario(self, rate: float, latency: float) -> Scenario:
+    def scenario(self, rate: float, latency: float, sidecars: int = 1) -> Scenario:
+        """`rate` is that of each sidecar."""
+        callers = Callers(rate, latency, method=self.method)
+        rate *= sidecars
         start = max(2.0, 40 / rate, 4 * latency)
         harmless = Episode(start, start + max(6.0, 200 / rate, 8 * latency))
         episode = self.episode(harmless, rate, latency)
         duration = episode.end + max(3.0, 100 / rate, 4 * latency)
-        return Scenario(rate, latency, duration, (episode,), self.endpoints, self.method)
+        return Scenario((callers,), duration, (episode,), self.endpoints, sidecars)
 
 
 def _flaky(share: float) -> Fault:

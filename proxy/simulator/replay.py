@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
@@ -27,7 +28,9 @@ from proxy.messages.reasons import (
     REJECTIONS,
     TIMEOUT,
 )
-from proxy.simulator.scenario import EndpointModel, Episode, Reply, Scenario, is_failure
+from proxy.simulator.model import EndpointModel, Episode, Reply, is_failure
+from proxy.simulator.scenario import Scenario
+from proxy.simulator.traffic import Arrival, Callers
 from proxy.timing import NEVER
 
 _MOST_CALLS = 1_000_000
@@ -67,8 +70,12 @@ class Recording(Scenario):
     made: tuple[tuple[float, bytes], ...] = ()
     samples: tuple[list[_Sample], ...] = ()  # For each endpoint, in order of time.
 
-    def calls(self, seed: int) -> Iterator[tuple[float, bytes]]:
-        return iter(self.made)
+    def calls(self, seed: int) -> Iterator[Arrival]:
+        """The calls are dealt out among the sidecars."""
+        paths, places = Random(f"paths {seed}"), Random(f"sidecars {seed}")
+        for at, method in self.made:
+            target = b"/%d" % (paths.random() * self.main.paths)
+            yield Arrival(at, self.main, method, target, places.randrange(self.sidecars))
 
     def models(self, seed: int) -> list[EndpointModel]:
         return [_RecordedEndpoint(self, number, seed) for number in range(self.endpoints)]
@@ -76,7 +83,7 @@ class Recording(Scenario):
 
 class _RecordedEndpoint(EndpointModel):
     def __init__(self, recording: Recording, number: int, seed: int) -> None:
-        super().__init__(recording, number, seed)
+        super().__init__(recording.episodes, number, seed)
         self._samples = recording.samples[number]
 
     def refuses(self, now: float) -> bool:
@@ -84,7 +91,7 @@ class _RecordedEndpoint(EndpointModel):
         before = self._position(now + _SAME_MOMENT) - 1
         return before >= 0 and self._samples[before].reply.reason == CONNECT
 
-    def reply(self, now: float) -> Reply:
+    def reply(self, now: float, callers: Callers) -> Reply:
         self.requests_while_faulty += self.episode_at(now) is not None
         at = self._position(now - _SAME_MOMENT)
         if at < len(self._samples) and self._samples[at].at <= now + _SAME_MOMENT:
@@ -124,7 +131,7 @@ def _read(path: Path, route: str) -> tuple[list[tuple[float, bytes]], dict[str, 
     return made, {name: each for name, each in samples.items() if name in own}
 
 
-def load_recording(path: Path, route: str) -> Recording:
+def load_recording(path: Path, route: str, sidecars: int = 1) -> Recording:
     """Raises PolicyError. The fault lasts from the first failed attempt to the last."""
     made, samples = _read(path, route)
     every = [sample for each in samples.values() for sample in each]
@@ -138,8 +145,8 @@ def load_recording(path: Path, route: str) -> Recording:
     duration = max(max(made)[0] - start, 1.0)
     failures = [sample.at - start for sample in every if is_failure(sample.reply.reason)]
     return Recording(
-        rate=len(made) / duration,
-        latency=statistics.median(latencies),
+        callers=(Callers(len(made) / duration / sidecars, statistics.median(latencies)),),
+        sidecars=sidecars,
         duration=duration,
         episodes=(Episode(min(failures), max(failures) + _SAME_MOMENT),) if failures else (),
         endpoints=len(samples),

@@ -55,7 +55,9 @@ def show_details(console: Console, records: Sequence[Record]) -> None:
     rows: dict[str, Callable[[Record], str]] = {
         "calls": lambda each: f"{each.total('calls'):,}",
         "succeeded": lambda each: _share(each, each.total("succeeded")),
-        f"  later than {_time(records[0].scenario.promptly)}": lambda each: _share(each, each.total("late")),
+        f"  later than {_time(records[0].scenario.main.promptly)}": lambda each: _share(
+            each, each.total("late")
+        ),
         "fell back": lambda each: _share(each, each.total("fell_back")),
         "failed": lambda each: _share(each, each.total("failed")),
         **{f"  {reason}": _failures(reason) for reason in reasons},

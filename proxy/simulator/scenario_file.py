@@ -22,7 +22,9 @@ from proxy.config.units import (
     whole_number,
 )
 from proxy.config.wording import Complaint
-from proxy.simulator.scenario import Episode, Scenario, is_failure
+from proxy.simulator.model import Episode, is_failure
+from proxy.simulator.scenario import Scenario
+from proxy.simulator.traffic import Callers
 from proxy.timing import NEVER
 
 _MOST_ENDPOINTS = 1000
@@ -110,11 +112,8 @@ def load_scenario(path: Path, methods: frozenset[bytes] | None = None) -> Scenar
     if methods and "method" in written.model_fields_set and written.method not in methods:
         document.refuse([Complaint(("method",), "the route does not take it; change it, or see --route")])
     return Scenario(
-        rate=written.rate,
-        latency=written.latency,
+        callers=(Callers(written.rate, written.latency, method=written.method, paths=written.paths),),
         duration=written.duration,
         episodes=tuple(fault.episode() for fault in written.faults),
         endpoints=written.endpoints,
-        method=written.method,
-        paths=written.paths,
     )

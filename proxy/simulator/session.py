@@ -58,7 +58,13 @@ class Session:
         self._seed = seed
 
     def scenarios(
-        self, fault: str | None, rate: str | None, latency: str | None, file: Path | None, log: Path | None
+        self,
+        fault: str | None,
+        rate: str | None,
+        latency: str | None,
+        sidecars: int | None,
+        file: Path | None,
+        log: Path | None,
     ) -> dict[str, Scenario]:
         """By name."""
         if (file is not None) + (log is not None) + ((fault, rate, latency) != (None, None, None)) > 1:
@@ -66,15 +72,17 @@ class Session:
                 "", "give only one of --scenario, --replay, and --fault, --rate or --latency"
             )
         if file is not None:
-            return {str(file): self._for_route(load_scenario(file, self._methods))}
+            written = self._for_route(load_scenario(file, self._methods))
+            return {str(file): replace(written, sidecars=sidecars or written.sidecars)}
         if log is not None:
-            return {str(log): load_recording(log, self._route.name)}
+            return {str(log): load_recording(log, self._route.name, sidecars or 1)}
         if fault is not None and fault not in FAULTS:
             hint = did_you_mean(fault, FAULTS, f"use one of {', '.join(FAULTS)}")
             raise PolicyError.about("--fault", f"unknown fault{hint}")
         at = (
             _option("--rate", Rate, rate or "200/s"),
             _option("--latency", PositiveDuration, latency or "20ms"),
+            sidecars or 1,
         )
         return {name: self._for_route(FAULTS[name].scenario(*at)) for name in ([fault] if fault else FAULTS)}
 
@@ -104,17 +112,23 @@ class Session:
     def _for_route(self, scenario: Scenario) -> Scenario:
         """A route that would never get the scenario's method is sent one that it does get."""
         methods = self._methods
-        if not methods or scenario.method in methods:
+        if not methods:
             return scenario
-        return replace(scenario, method=b"POST" if b"POST" in methods else min(methods))
+        other = b"POST" if b"POST" in methods else min(methods)
+        callers = (
+            each if each.method in methods else replace(each, method=other) for each in scenario.callers
+        )
+        return replace(scenario, callers=tuple(callers))
 
     def _heading(self, what: str, scenario: Scenario) -> str:
-        latency = format_duration(float(f"{scenario.latency:.3g}"))
-        rate = f"{scenario.rate:,.0f}" if scenario.rate >= 1000 else f"{scenario.rate:.4g}"
-        return f"Route {self._route.name}, {rate} calls/s of {latency}: {what}"
+        latency = format_duration(float(f"{scenario.main.latency:.3g}"))
+        each = scenario.main.rate
+        rate = f"{each:,.0f}" if each >= 1000 else f"{each:.4g}"
+        crowd = f" to each of {scenario.sidecars} sidecars" if scenario.sidecars > 1 else ""
+        return f"Route {self._route.name}, {rate} calls/s of {latency}{crowd}: {what}"
 
     def _play(self, scenarios: dict[str, Scenario]) -> dict[str, list[Record]]:
-        sizes = [each.rate * each.duration for each in scenarios.values()]
+        sizes = [each.size for each in scenarios.values()]
         if max(sizes) > _MOST_CALLS:
             raise PolicyError.about(
                 "", f"that is over the limit of {_MOST_CALLS:,} calls; lower the rate or the time"

@@ -78,7 +78,7 @@ def test_the_fault_benchmark_counts_each_call_and_merges_runs(tmp_path):
     bench("faults", f"{cell} --peers sidefuse none --save {saved}")
     results = json.loads(bench("faults", f"{cell} --peers simulated --with {saved} --json"))
     scenario = FAULTS["restart"].scenario(50, 0.002)
-    judged = sum(made >= scenario.onset for made, _ in scenario.calls(1))
+    judged = sum(call.at >= scenario.onset for call in scenario.calls(1))
     by_peer = {each["peer"]: each["score"] for each in results}
     assert by_peer.keys() == {"sidefuse", "none", "simulated"}
     assert {score["calls_during"] + score["calls_after"] for score in by_peer.values()} == {judged}
