@@ -10,6 +10,7 @@ from proxy.config.base import Settings, Written
 from proxy.config.errors import Mistake
 from proxy.config.headers import HeaderFields
 from proxy.config.methods import Method, Methods
+from proxy.config.regex import Regex
 from proxy.config.units import Name, OrUnset, Text, parse_text
 from proxy.messages.paths import decoded, has_dot_segment
 
@@ -48,18 +49,8 @@ def _parse_host(value: object) -> str:
     return wildcard + join_authority(*parse_authority(text.removeprefix(wildcard)))
 
 
-def _parse_regex(value: object) -> re.Pattern[str]:
-    text = parse_text(value)
-    if re.search(r"\[:[a-z]+:\].*\]", text):
-        raise ValueError("Python has no classes such as [[:digit:]]; write a range, as in [0-9]")
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ValueError(
-            f"not a regular expression; the fault is at character {(error.pos or 0) + 1}"
-        ) from None
-    except OverflowError, RecursionError:
-        raise ValueError("the regular expression is too large") from None
+def _parse_regex(value: object) -> Regex:
+    return Regex.parse(parse_text(value))
 
 
 _MatchedPath = Annotated[Text, AfterValidator(_literal_path)]
@@ -80,8 +71,8 @@ class MatchSettings(Settings):
     """A prefix of whole segments: /products matches /products/1, but not /productsale."""
     exact: OrUnset[_MatchedPath] = None
     """The whole path."""
-    regex: OrUnset[Annotated[re.Pattern[str], Written(_parse_regex, {"type": "string"}, re.Pattern)]] = None
-    """A Python regular expression that must match the whole decoded path."""
+    regex: OrUnset[Annotated[Regex, Written(_parse_regex, {"type": "string"}, Regex)]] = None
+    """A regular expression for the whole decoded path: Python's, with no lookaround or backreference."""
     host: OrUnset[Annotated[str, Written(_parse_host, {"type": "string"})]] = None
     """The request's host. It may begin with `*.` and end with a port."""
     methods: OrUnset[Methods] = None

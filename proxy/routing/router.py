@@ -79,11 +79,8 @@ class _Paths:
         if self._regexes:
             text = path.decode("utf-8", "replace")
             for route in self._regexes:
-                if (
-                    route.match.regex
-                    and route.match.regex.fullmatch(text)
-                    and route.accepts(request, listener)
-                ):
+                regex = route.match.regex
+                if regex is not None and regex.matches(text) and route.accepts(request, listener):
                     return route
         end = len(path)
         while end > 0:
