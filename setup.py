@@ -9,7 +9,7 @@ import sys
 from setuptools import setup
 
 COMPILED = """
-    timing
+    timing capacity/admission capacity/descriptors capacity/lag capacity/turns
     messages/bodies messages/call messages/grpc messages/headers messages/outcomes messages/paths
     messages/problem messages/request
     policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate policy/recovery
@@ -22,7 +22,7 @@ COMPILED = """
     cache/store cache/memory
     stages/breaker stages/concurrency stages/budget stages/forward stages/grpc stages/headers stages/hedge
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
-    stages/timeout
+    stages/timeout stages/admit
     stages/fallback/chain cache/step queue/direct_writes cache/keys
     stages/fallback/static
     routing/router

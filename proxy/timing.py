@@ -3,6 +3,8 @@
 import asyncio
 import math
 from collections.abc import Callable
+from functools import partial
+from types import TracebackType
 from typing import Final
 
 # Monotonic seconds: `time.monotonic` in service, since uvloop's own clock ticks in whole
@@ -13,6 +15,19 @@ NEVER: Final = math.inf
 
 # Timers are rounded to the loop's tick, so one may fire this much before its deadline.
 TICK: Final = 0.001
+
+# A process that was paused finds its timers due before it has looked at its sockets, where the answers
+# may have waited for long. So a deadline counts only after this many more turns of the loop: two include
+# a look at the sockets, and what that brings takes a few more to pass through futures and tasks.
+_TURNS_TO_READ: Final = 2
+_TURNS_TO_HAND_ON: Final = 8
+
+
+def _after_turns(turns: int, callback: Callable[[], None]) -> None:
+    if turns:
+        asyncio.get_running_loop().call_soon(_after_turns, turns - 1, callback)
+    else:
+        callback()
 
 
 class Waiter:
@@ -64,12 +79,45 @@ class Waiter:
 
     def _fire(self) -> None:
         self.close()
-        if self._future is None or self._deadline == NEVER:
+        future = self._future
+        if future is None or self._deadline == NEVER:
             return
         if self._clock() + 1e-6 >= self._deadline:
-            self._resolve(False)
+            _after_turns(_TURNS_TO_READ, partial(self._expire, future))
         else:
             self._arm()
+
+    def _expire(self, future: asyncio.Future[bool]) -> None:
+        if self._future is future:
+            self._resolve(False)
+
+
+class TimeLimit:
+    """`asyncio.timeout` for a wait on the network: what has arrived is read before the time is up."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._timeout = asyncio.timeout(None)
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+        if self._seconds != NEVER:
+            self._timer = asyncio.get_running_loop().call_later(
+                self._seconds, _after_turns, _TURNS_TO_HAND_ON, self._expire
+            )
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        await self._timeout.__aexit__(kind, error, trace)
+
+    def _expire(self) -> None:
+        if self._timer is not None:
+            self._timeout.reschedule(-NEVER)
 
 
 class Signal:

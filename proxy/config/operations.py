@@ -9,7 +9,16 @@ from proxy.config.addresses import ListenAddress
 from proxy.config.base import Settings, Written
 from proxy.config.errors import PolicyError
 from proxy.config.listeners import default_address
-from proxy.config.units import Duration, Positive, PositiveCount, PositiveDuration, Size, is_off, parse_text
+from proxy.config.units import (
+    Duration,
+    OrUnset,
+    Positive,
+    PositiveCount,
+    PositiveDuration,
+    Size,
+    is_off,
+    parse_text,
+)
 
 
 def _parse_token(value: object) -> SecretStr | None:
@@ -75,9 +84,15 @@ class LimitSettings(Settings):
     """How long a caller may take to send a request's head. Default: 10s."""
     connections: PositiveCount = 10_000
     """The most connections from callers at once. Default: 10000."""
+    calls: OrUnset[PositiveCount] = None
+    """The most calls that run at once. Default: 10000, or `connections` if that is more."""
     streams: PositiveCount = 256
     """The most streams at once on a caller's HTTP/2 connection. Default: 256."""
     replay_body: Size = 1024 * 1024
     """The largest request body that is kept for a retry. Default: 1MiB."""
     buffers: Annotated[Size, Positive] = 64 * 1024 * 1024
     """Memory for all kept bodies together. Default: 64MiB."""
+
+    @property
+    def most_calls(self) -> int:
+        return self.calls or max(self.connections, 10_000)

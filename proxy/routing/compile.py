@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from random import Random
 
+from proxy.capacity.admission import Capacity
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Handler
 from proxy.routing.instruments import Instruments
+from proxy.stages.admit import Admit
 from proxy.stages.breaker import Guard
 from proxy.stages.budget import Deposit
 from proxy.stages.concurrency import Concurrency
@@ -29,6 +31,7 @@ class Compiler:
     clock: Clock
     random: Random
     allowance: Allowance
+    capacity: Capacity
     arrivals: Arrivals
     instruments: Instruments
 
@@ -57,6 +60,10 @@ class Compiler:
             handler = Rewrite(route, handler).handle
         return Timeout(route.timeout, handler, clock).handle
 
+    def admitted(self, state: RouteState, guarded: Handler) -> Handler:
+        """For callers' calls. The queue's deliveries are never shed."""
+        return Admit(self.capacity, state.traffic, guarded).handle
+
     def for_callers(self, route: RouteSettings, state: RouteState, with_fallbacks: Handler) -> Handler:
         """Adds what happens once per call, on the route that it matched."""
         handler: Handler = Intake(route.forwarded_headers, self.arrivals, with_fallbacks).handle
@@ -65,7 +72,9 @@ class Compiler:
 
     def metered(self, name: str, traffic: Traffic, handler: Handler) -> Handler:
         instruments = self.instruments
-        return Meter(name, traffic, instruments.report, instruments.report_all, handler, self.clock).handle
+        return Meter(
+            name, traffic, self.capacity, instruments.report, instruments.report_all, handler, self.clock
+        ).handle
 
     def with_response_edits(self, route: RouteSettings, handler: Handler) -> Handler:
         return EditResponse(route.headers.response, handler).handle if route.headers.response else handler

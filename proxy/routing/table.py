@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from random import Random
 
+from proxy.capacity.admission import Capacity
 from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Call, Failure, Handler, Outcome, Request
@@ -33,6 +34,7 @@ class Routes:
         clock: Clock,
         random: Random,
         resolver: Resolver = resolve,
+        capacity: Capacity | None = None,
     ) -> None:
         self.states: dict[str, RouteState] = {}
         self.upstreams: dict[str, Upstream] = {}
@@ -40,6 +42,7 @@ class Routes:
         self.unrouted = Traffic()
         self.fallbacks = Fallbacks(stores, clock, allowance)
         self.resolver = resolver
+        self.capacity = capacity or Capacity(allowance, clock)
         self._clients = clients
         self._allowance = allowance
         self._on_transition = on_transition
@@ -49,7 +52,10 @@ class Routes:
 
     async def load(self, policy: Policy, instruments: Instruments) -> Router:
         """The stores that the policy needs must be open."""
-        compiler = Compiler(self._clock, self._random, self._allowance, self._arrivals, instruments)
+        self.capacity.configure(policy.limits.most_calls, len(policy.routes))
+        compiler = Compiler(
+            self._clock, self._random, self._allowance, self.capacity, self._arrivals, instruments
+        )
         router = Router(lambda failure: compiler.metered("", self.unrouted, partial(_answer, failure)))
         states: dict[str, RouteState] = {}
         upstreams: dict[str, Upstream] = {}
@@ -67,7 +73,8 @@ class Routes:
             )
             state.configure(route, upstream.name)
             guarded[name] = compiler.guarded(route, state, upstream)
-            chain = self.fallbacks.wrap(route, policy, guarded[name], detours[name].__getitem__)
+            admitted = compiler.admitted(state, guarded[name])
+            chain = self.fallbacks.wrap(route, policy, admitted, detours[name].__getitem__)
             as_fallback[name] = compiler.with_response_edits(route, chain)
             if route.match is not None:
                 router.add(

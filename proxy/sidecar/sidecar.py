@@ -7,6 +7,8 @@ from random import Random
 
 from pydantic import SecretStr
 
+from proxy.capacity.admission import Capacity
+from proxy.capacity.descriptors import Descriptors, allowed_for_calls
 from proxy.config.addresses import EndpointUrl, ListenAddress
 from proxy.config.policy import Policy
 from proxy.config.upstream import UpstreamSettings
@@ -49,7 +51,13 @@ class Sidecar:
         allowance = Allowance(policy.limits.buffers)
         self.frontend = Frontend(_limits(policy), allowance, clock)
         self.stores = OwnedStores(clock)
-        self.routes = Routes(self._client, self.stores, allowance, log_transition, clock, Random())
+        descriptors = Descriptors(
+            allowed_for_calls(len(policy.listen)), lambda: self.frontend.connections, lambda: False
+        )
+        self.capacity = Capacity(allowance, clock, descriptors)
+        self.routes = Routes(
+            self._client, self.stores, allowance, log_transition, clock, Random(), capacity=self.capacity
+        )
 
     @property
     def is_ready(self) -> bool:
@@ -76,6 +84,7 @@ class Sidecar:
             self.addresses[listener.name] = bound_address(listener.socket)
             await listener.start()
         self.listeners = listeners
+        self.capacity.lag.start()
         self.registrations.apply(self.policy.listen, self.addresses, self.admin_port)
 
     async def apply(self, policy: Policy) -> None:
@@ -122,9 +131,10 @@ class Sidecar:
         await self.registrations.close()
         await self.stores.close()
         self.routes.close()
+        self.capacity.lag.stop()
 
     def _client(self, url: EndpointUrl, settings: UpstreamSettings) -> Client:
-        return Pool(url, settings, lambda: self.frontend.limits.header, self.clock)
+        return Pool(url, settings, lambda: self.frontend.limits.header, self.capacity, self.clock)
 
 
 def _limits(policy: Policy) -> Limits:

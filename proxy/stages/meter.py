@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from proxy.capacity.admission import Capacity
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response, Stream
 from proxy.messages.reasons import GRPC_ERRORS, GRPC_FAILURES, INTERNAL
 from proxy.stages.grpc import ending_of
@@ -26,6 +27,7 @@ class Meter:
         self,
         route: str,
         traffic: Traffic,
+        capacity: Capacity,
         report: Report | None,
         report_all: bool,
         inner: Handler,
@@ -33,6 +35,7 @@ class Meter:
     ) -> None:
         self._route = route
         self._traffic = traffic
+        self._capacity = capacity
         self._report = report
         self._report_all = report_all
         self._inner = inner
@@ -42,6 +45,7 @@ class Meter:
         traffic = self._traffic
         call.route = self._route
         traffic.in_flight += 1
+        self._capacity.running += 1
         try:
             outcome = await self._inner(request, call)
         except Exception:  # A bug, and the caller gets an answer all the same.
@@ -86,6 +90,7 @@ class Meter:
     def _finish(self, request: Request, call: Call, outcome: Outcome | None, troubled: bool) -> None:
         traffic = self._traffic
         traffic.in_flight -= 1
+        self._capacity.running -= 1
         if call.is_grpc:
             ending = ending_of(outcome)
             traffic.grpc[ending] = traffic.grpc.get(ending, 0) + 1

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from prometheus_client import PROCESS_COLLECTOR, Metric
 
 from proxy import VERSION
+from proxy.capacity.admission import Capacity
 from proxy.http.frontend import Frontend
 from proxy.routing.table import Routes
 from proxy.telemetry import store_metrics
@@ -38,6 +39,17 @@ _FRONTEND: list[Family[Frontend]] = [
            lambda frontend: list(frontend.http2_refusals.items())),
     Family("tls_handshake_failures_total", "counter", "cause", "Callers whose TLS handshake failed.",
            lambda frontend: list(frontend.failed_handshakes.items())),
+]
+
+_CAPACITY: list[Family[Capacity]] = [
+    Family("loop_lag_seconds", "gauge", "", "How late the proxy itself is running.",
+           lambda capacity: [(capacity.lag.seconds,)]),
+    Family("calls_waiting", "gauge", "", "New calls that wait for the proxy's CPU.",
+           lambda capacity: [(capacity.turns.waiting_calls,)]),
+    Family("calls_limit", "gauge", "", "The most calls that may run at once.",
+           lambda capacity: [(capacity.most_calls,)]),
+    Family("shed_total", "counter", "cause", "Calls and dials that the proxy itself had no room for.",
+           lambda capacity: list(capacity.shed_calls.items())),
 ]
 
 _UPSTREAMS: list[Family[Upstream]] = [
@@ -102,6 +114,7 @@ def metrics(
     yield from store_metrics.collect(routes.fallbacks)
     yield from collect_one(_REGISTRATIONS, registrations)
     yield from collect_one(_FRONTEND, frontend)
+    yield from collect_one(_CAPACITY, routes.capacity)
     yield from collect_one(_RELOADS, reloads)
     if log is not None:
         yield from collect_one(_LOG, log)

@@ -8,12 +8,14 @@ from typing import cast
 
 import aiohappyeyeballs
 
+from proxy.capacity.admission import CPU, DESCRIPTORS, Capacity
 from proxy.config.addresses import EndpointUrl
 from proxy.config.tls import UpstreamTlsSettings
 from proxy.http.certificates import certificates_of
 from proxy.http.tls import TlsLayer
 from proxy.messages import Failure
 from proxy.messages.reasons import CONNECT, PROTOCOL, TIMEOUT
+from proxy.timing import Clock, TimeLimit
 from proxy.upstream.dns import addresses_of
 
 # What TLS offers by ALPN.
@@ -48,8 +50,12 @@ _REFUSALS = {
 
 
 class Dialer:
-    def __init__(self, url: EndpointUrl, tls: UpstreamTlsSettings | None) -> None:
+    def __init__(
+        self, url: EndpointUrl, tls: UpstreamTlsSettings | None, capacity: Capacity, clock: Clock
+    ) -> None:
         self._url = url
+        self._capacity = capacity
+        self._clock = clock
         self._addresses = list(addresses_of(url))  # The last that worked comes first.
         self._tls = (tls or UpstreamTlsSettings()) if url.scheme == "https" else None
         self._certificates = None if self._tls is None else certificates_of(self._tls)
@@ -58,11 +64,12 @@ class Dialer:
     async def dial(
         self, protocol: asyncio.Protocol, timeout: float, offer: tuple[str, ...] = ONLY_HTTP1
     ) -> Failure | None:
-        """On success, the protocol is connected."""
-        loop = asyncio.get_running_loop()
+        """On success, the protocol is connected. A failure that is the proxy's own is `overloaded`."""
+        loop, capacity, began = asyncio.get_running_loop(), self._capacity, self._clock()
+        capacity.lag.watch(began)
         shaking_hands = False
         try:
-            async with asyncio.timeout(min(timeout, _LONGEST)):
+            async with TimeLimit(min(timeout, _LONGEST)):
                 if self._url.scheme == "unix":
                     await loop.create_unix_connection(lambda: protocol, self._url.socket)
                 elif self._tls is None or self._certificates is None:
@@ -76,9 +83,19 @@ class Dialer:
                     name = (self._tls.server_name or self._url.host).removesuffix(".")
                     await _shake_hands(sock, protocol, context, name, offer)
         except OSError as error:
+            if isinstance(error, TimeoutError) and capacity.lag.explains(began, self._clock()):
+                return capacity.shed(CPU)
+            if self._is_shortage(error):
+                capacity.descriptors.close_idle()
+                return capacity.shed(DESCRIPTORS)
             detail, token = _explain_handshake(error) if shaking_hands else _explain(error)
             return Failure(CONNECT, detail, error=token)
         return None
+
+    def _is_shortage(self, error: OSError) -> bool:
+        if error.errno == errno.EADDRNOTAVAIL:  # Out of ports; but a host without IPv6 says the same.
+            return not any(":" in address for address in self._addresses)
+        return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
     async def _connect(self) -> socket.socket:
         port = self._url.port
@@ -150,9 +167,7 @@ def _explain(error: OSError) -> tuple[str, str]:
     """Fixed words, since the error's own name the address."""
     if isinstance(error, TimeoutError):
         return "The upstream did not accept the connection in time", "connection_timeout"
-    if error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL):
-        return "The proxy is out of file descriptors or ports", "connection_limit_reached"
-    if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+    if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL):
         return "There is no route to the upstream", "destination_ip_unroutable"
     if error.errno == errno.ENOENT:
         return "The upstream's socket does not exist", "connection_refused"

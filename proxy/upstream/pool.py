@@ -10,6 +10,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Final
 
+from proxy.capacity.admission import CPU, DESCRIPTORS, Capacity
+from proxy.capacity.descriptors import Descriptors
+from proxy.capacity.turns import DIAL
 from proxy.config.addresses import EndpointUrl
 from proxy.config.upstream import UpstreamSettings
 from proxy.http.client import ClientConnection
@@ -26,11 +29,36 @@ _MOST_IDLE: Final = 4096
 _REFUSAL_WAIT: Final = 0.1
 
 
+class _Counted(ClientConnection):
+    """Counts as a descriptor in use from its dial until it closes."""
+
+    _descriptors: Descriptors | None = None
+
+    def count(self, descriptors: Descriptors) -> None:
+        self._descriptors = descriptors
+        descriptors.upstream += 1
+
+    def uncount(self) -> None:
+        if self._descriptors is not None:
+            self._descriptors.upstream -= 1
+            self._descriptors = None
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.uncount()
+        super().connection_lost(error)
+
+
 class Pool(Client):
     def __init__(
-        self, url: EndpointUrl, settings: UpstreamSettings, header_limit: Callable[[], int], clock: Clock
+        self,
+        url: EndpointUrl,
+        settings: UpstreamSettings,
+        header_limit: Callable[[], int],
+        capacity: Capacity,
+        clock: Clock,
     ) -> None:
-        self._dialer = Dialer(url, settings.tls)
+        self._dialer = Dialer(url, settings.tls, capacity, clock)
+        self._capacity = capacity
         self._header_limit = header_limit
         self._clock = clock
         self._idle_limit = settings.pool.idle
@@ -58,14 +86,14 @@ class Pool(Client):
             return self._http2().send(request, call, host, started)
         connection = None if fresh else self._take(started, request.is_write)
         if connection is None:
-            return self._connect_and_send(request, call, host, started)
+            return self._connect_and_send(request, call, host, started, fresh)
         return connection.exchange(request, call, host, started)
 
     async def reach(self, timeout: float) -> Failure | None:
         began = self._clock()
         connection = self._new_connection()
-        failure = await self._dialer.dial(
-            as_protocol(connection), timeout, EITHER if self._speaks_http2 or self._negotiates else ONLY_HTTP1
+        failure = await self._dial(
+            connection, timeout, EITHER if self._speaks_http2 or self._negotiates else ONLY_HTTP1
         )
         if failure is not None:
             return failure
@@ -83,8 +111,15 @@ class Pool(Client):
             self._sweeper.cancel()
         while self._idle:
             self._drop(self._idle.pop())
+        self._capacity.descriptors.idlers.discard(self)
         if self._multiplex is not None:
             self._multiplex.close()
+
+    def idle_since(self) -> float:
+        return self._idle[0].idle_since if self._idle else NEVER
+
+    def close_longest_idle(self) -> None:
+        self._drop(self._idle.pop(0))
 
     def _http2(self) -> Multiplex:
         if self._multiplex is None:
@@ -100,19 +135,30 @@ class Pool(Client):
         if outcome is not NO_HTTP2:
             return outcome
         self._speaks_http2 = False
-        return await self._connect_and_send(request, call, host, started)
+        return await self._connect_and_send(request, call, host, started, True)
 
-    async def _connect_and_send(self, request: Request, call: Call, host: bytes, started: float) -> Outcome:
+    async def _connect_and_send(
+        self, request: Request, call: Call, host: bytes, started: float, fresh: bool
+    ) -> Outcome:
+        turns = self._capacity.turns
+        if not turns.take(DIAL):
+            await turns.wait_to_dial()
+            now = self._clock()
+            if now >= call.attempt_deadline(started):
+                return self._capacity.shed(CPU)
+            if not fresh and (freed := self._take(now, request.is_write)) is not None:
+                return await freed.exchange(request, call, host, started)
         left = call.attempt_deadline(started) - self._clock()
         connection = self._new_connection()
         offer = EITHER if self._negotiates and not request.upgrade else ONLY_HTTP1
-        failure = await self._dialer.dial(as_protocol(connection), min(call.timeouts.connect, left), offer)
+        failure = await self._dial(connection, min(call.timeouts.connect, left), offer)
         if failure is not None:
             if left < call.timeouts.connect and failure.error == "connection_timeout":
                 return OUT_OF_TIME
             return failure
         if agreed_on_http2(connection.transport):
             self._speaks_http2 = True
+            connection.uncount()
             self._http2().adopt(connection, call.timeouts.connect)
             return await self._http2().send(request, call, host, started)
         outcome = await connection.exchange(request, call, host, started)
@@ -120,8 +166,22 @@ class Pool(Client):
         self._was_refused = refusal is not None
         return outcome if refusal is None else refusal
 
-    def _new_connection(self) -> ClientConnection:
-        return ClientConnection(self._clock, self._header_limit(), self._put, self._lost)
+    async def _dial(self, connection: _Counted, timeout: float, offer: tuple[str, ...]) -> Failure | None:
+        descriptors = self._capacity.descriptors
+        if not descriptors.make_room(1):
+            return self._capacity.shed(DESCRIPTORS)
+        connection.count(descriptors)
+        try:
+            failure = await self._dialer.dial(as_protocol(connection), timeout, offer)
+        except BaseException:
+            connection.uncount()
+            raise
+        if failure is not None:
+            connection.uncount()
+        return failure
+
+    def _new_connection(self) -> _Counted:
+        return _Counted(self._clock, self._header_limit(), self._put, self._lost)
 
     def _take(self, now: float, is_write: bool) -> ClientConnection | None:
         idle = self._idle
@@ -163,6 +223,8 @@ class Pool(Client):
 
     def _drop(self, connection: ClientConnection) -> None:
         connection.is_pooled = False
+        if isinstance(connection, _Counted):
+            connection.uncount()
         connection.transport.close()
 
     def _sweep(self) -> None:
@@ -174,3 +236,6 @@ class Pool(Client):
         if idle:
             delay = idle[0].idle_since + self._idle_limit - now
             self._sweeper = asyncio.get_running_loop().call_later(delay, self._sweep)
+            self._capacity.descriptors.idlers.add(self)
+        else:
+            self._capacity.descriptors.idlers.discard(self)

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
+from proxy.capacity.admission import Capacity
 from proxy.config.addresses import EndpointUrl
 from proxy.config.upstream import UpstreamSettings
-from proxy.messages import NO_HEADERS, Call, Caller, Request
+from proxy.messages import NO_HEADERS, Allowance, Call, Caller, Request
 from proxy.upstream.pool import Pool
 from support.origins import hang_up
 from support.wire import response, until
@@ -18,7 +19,11 @@ class HandClockedPool:
     def __init__(self, origin, **pool):
         url = EndpointUrl.parse(origin.url)
         self.now = 0.0
-        self.pool = Pool(url, UpstreamSettings(endpoints=[url], pool=pool), lambda: 65536, lambda: self.now)
+        settings, capacity = (
+            UpstreamSettings(endpoints=[url], pool=pool),
+            Capacity(Allowance(1 << 26), lambda: self.now),
+        )
+        self.pool = Pool(url, settings, lambda: 65536, capacity, lambda: self.now)
 
     async def post(self, after=0.0):
         self.now += after
