@@ -19,7 +19,7 @@ COMPILED = """
     http/v2/attempt http/v2/client http/v2/credit http/v2/decoder http/v2/exchange http/v2/fields
     http/v2/frames http/v2/link http/v2/serve http/v2/server http/v2/session
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool
-    cache/store cache/memory
+    cache/store cache/memory cache/layouts cache/responses cache/terms
     stages/breaker stages/concurrency stages/budget stages/forward stages/grpc stages/headers stages/hedge
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
     stages/timeout stages/admit

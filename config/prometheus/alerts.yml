@@ -133,7 +133,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its cache"
+          summary: "{{ $labels.instance }} cannot reach or write to its cache"
           description: "Calls are unharmed, but `cache` fallbacks cannot answer."
 
       - alert: SidefuseCacheMissing
@@ -144,7 +144,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The cache seldom has an answer for {{ $labels.route }}"
-          description: "A header that differs on each call may belong in `ignore_headers`."
+          description: "See `sidefuse_cache_responses_total`. Mark public pages `public`; a header that differs on each call may belong in `ignore_headers`."
 
   - name: sidefuse-process
     rules:

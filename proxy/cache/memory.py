@@ -10,6 +10,7 @@ from typing import Final
 from proxy.cache.store import Entry
 
 _OVERHEAD: Final = 950  # Measured: an entry, its key and its place in both indexes.
+_GROUP_OVERHEAD: Final = 400  # And its place in its group.
 _SMALL: Final = 480  # Longer bytes are in the heap of large objects.
 _SMALL_SHARE: Final = 0.35
 _LARGE_SHARE: Final = 0.5  # The rest is left for the gaps between them.
@@ -23,7 +24,13 @@ def _large_size(entry: Entry) -> int:
 
 
 def _size(entry: Entry) -> int:
-    return len(entry.body) + len(entry.headers) + len(entry.path) + _OVERHEAD
+    return (
+        len(entry.body)
+        + len(entry.headers)
+        + len(entry.path)
+        + _OVERHEAD
+        + (_GROUP_OVERHEAD if entry.group else 0)
+    )
 
 
 class MemoryCache:
@@ -33,7 +40,7 @@ class MemoryCache:
         self._large = 0
         self._most_small = self._most_large = 0
         self._entries: OrderedDict[bytes, Entry] = OrderedDict()
-        self._keys_by_path: dict[bytes, set[bytes]] = {}
+        self._keys_by_tag: dict[bytes, set[bytes]] = {}
         self.resize(max_size)
 
     def __len__(self) -> int:
@@ -55,7 +62,9 @@ class MemoryCache:
         self._entries[key] = entry
         self._count(entry, 1)
         if old is None:
-            self._keys_by_path.setdefault(entry.path, set()).add(key)
+            self._keys_by_tag.setdefault(entry.path, set()).add(key)
+            if entry.group:
+                self._keys_by_tag.setdefault(entry.group, set()).add(key)
         else:
             self._entries.move_to_end(key)
             self._count(old, -1)
@@ -66,16 +75,16 @@ class MemoryCache:
         if entry is not None:
             self._unlink(key, entry)
 
-    def evict(self, path: bytes) -> None:
-        for key in self._keys_by_path.pop(path, ()):
-            self._count(self._entries.pop(key), -1)
+    def evict(self, tag: bytes) -> None:
+        for key in list(self._keys_by_tag.get(tag, ())):
+            self.forget(key)
 
     def take_oldest(self) -> tuple[bytes, Entry]:
         key, entry = self._entries.popitem(last=False)
         self._unlink(key, entry)
         return key, entry
 
-    async def get(self, key: bytes, path: bytes, deadline: float) -> Entry | None:
+    async def get(self, key: bytes, path: bytes, group: bytes, asked: float, deadline: float) -> Entry | None:
         entry = self._entries.get(key)
         if entry is not None:
             self._entries.move_to_end(key)
@@ -94,7 +103,12 @@ class MemoryCache:
 
     def _unlink(self, key: bytes, entry: Entry) -> None:
         self._count(entry, -1)
-        keys = self._keys_by_path[entry.path]
+        self._untag(key, entry.path)
+        if entry.group:
+            self._untag(key, entry.group)
+
+    def _untag(self, key: bytes, tag: bytes) -> None:
+        keys = self._keys_by_tag[tag]
         keys.remove(key)
         if not keys:
-            del self._keys_by_path[entry.path]
+            del self._keys_by_tag[tag]

@@ -1,30 +1,38 @@
 """The last good responses, and the rule that keeps a slow read from bringing back what has changed.
 
-An entry is found by `key`, a digest of all that tells callers apart, and evicted by `path`.
+An entry is found by `key`, a digest of all that tells callers apart, and evicted by a tag: its path, or the
+group that a shared response forms with its variants.
 """
 
 from typing import Final, Protocol
+
+from proxy.cache.renewals import Renewals
 
 _SLOTS: Final = 16384
 
 
 class Entry:
-    """A whole 200. `begun` is the clock's time when the read that got it began."""
+    """A whole response. It is of use for `life` seconds from `begun`, when the read that got it began."""
 
-    __slots__ = ("begun", "body", "headers", "max_age", "path")
+    __slots__ = ("begun", "body", "group", "headers", "life", "path", "status")
 
-    def __init__(self, path: bytes, headers: bytes, body: bytes, begun: float, max_age: float) -> None:
+    def __init__(
+        self, path: bytes, headers: bytes, body: bytes, begun: float, life: float, status: int = 200
+    ) -> None:
         self.path = path
+        self.group = b""  # Only a shared response has one.
+        self.status = status
         self.headers = headers
         self.body = body
         self.begun = begun
-        self.max_age = max_age
+        self.life = life
 
 
 class Backend(Protocol):
     """Only `get` may wait, so a store never holds up a healthy call."""
 
-    is_up: bool
+    @property
+    def is_up(self) -> bool: ...
 
     def start(self) -> None: ...
 
@@ -32,10 +40,10 @@ class Backend(Protocol):
 
     def forget(self, key: bytes) -> None: ...
 
-    def evict(self, path: bytes) -> None: ...
+    def evict(self, tag: bytes) -> None: ...
 
-    async def get(self, key: bytes, path: bytes, deadline: float) -> Entry | None:
-        """Raises StoreError if the store did not answer."""
+    async def get(self, key: bytes, path: bytes, group: bytes, asked: float, deadline: float) -> Entry | None:
+        """Raises StoreError if the store did not answer. Its timeout counts from `asked`."""
 
     async def close(self) -> None: ...
 
@@ -43,12 +51,13 @@ class Backend(Protocol):
 class Cache:
     """Outlives reloads, which may give it another back end while calls are running.
 
-    A read takes a ticket as it begins, and is kept only if its path and key have not changed since.
+    A read takes a ticket as it begins, and is kept only if its tags and key have not changed since.
     Changes are noted in a fixed number of slots: two that share one cost at most a skipped store.
     """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.renewals = Renewals()
         self._issued = 0
         self._changed = [0] * _SLOTS
 
@@ -57,15 +66,22 @@ class Cache:
         return self._issued
 
     def put(self, key: bytes, entry: Entry, ticket: int) -> None:
-        slot = hash(key) % _SLOTS
-        if self._changed[slot] < ticket and self._changed[hash(entry.path) % _SLOTS] < ticket:
-            self._changed[slot] = ticket
-            self.backend.put(key, entry)
+        changed, slot = self._changed, hash(key) % _SLOTS
+        if changed[slot] > ticket or changed[hash(entry.path) % _SLOTS] > ticket:
+            return
+        if entry.group and changed[hash(entry.group) % _SLOTS] > ticket:
+            return
+        changed[slot] = ticket
+        self.backend.put(key, entry)
 
     def forget(self, key: bytes) -> None:
         self._changed[hash(key) % _SLOTS] = self.ticket()
         self.backend.forget(key)
 
-    def evict(self, path: bytes) -> None:
-        self._changed[hash(path) % _SLOTS] = self.ticket()
-        self.backend.evict(path)
+    def evict(self, tag: bytes) -> None:
+        self._changed[hash(tag) % _SLOTS] = self.ticket()
+        self.backend.evict(tag)
+
+    async def close(self) -> None:
+        await self.renewals.close()
+        await self.backend.close()

@@ -29,15 +29,21 @@ from proxy.config.units import (
 )
 from proxy.messages.headers import Headers
 from proxy.messages.reasons import BAD_BODY, CIRCUIT_OPEN, FAULTS, GRPC_FAILURES, OVERLOADED
+from proxy.messages.request import SAFE_METHODS
 
 KINDS: Final = ("static", "cache", "route", "queue")
 
-_READS: Final = frozenset({b"GET", b"HEAD"})
+_READS: Final = SAFE_METHODS - {b"OPTIONS"}  # A made-up answer to a CORS preflight helps nobody.
+_CACHED: Final = _READS - {b"TRACE"}  # Its answer is an echo of the one request.
 _WRITES: Final = frozenset({b"POST", b"PUT", b"PATCH", b"DELETE"})
 _FAILURES: Final = FAULTS | GRPC_FAILURES | {CIRCUIT_OPEN, OVERLOADED} | statuses(500, 599)
 # The upstream has judged such a write, and would judge it the same way again.
 _VERDICTS: Final = frozenset({BAD_BODY, "500"})
 _LARGEST_FILE: Final = 16 * 1024 * 1024
+
+
+def _listed(methods: frozenset[bytes]) -> str:
+    return b", ".join(sorted(methods)).decode()
 
 
 def _fits_amqp(name: str) -> str:
@@ -55,7 +61,7 @@ class Conditions(Settings):
     on: OrUnset[Outcomes | Literal["always"]] = None
     """The outcomes that the step answers. A queue also takes `always`."""
     methods: OrUnset[Methods] = None
-    """The methods that the step answers: by default GET and HEAD, or for a queue the writes."""
+    """The methods that the step answers: by default the reads but OPTIONS, or for a queue the writes."""
 
 
 class StaticSettings(Conditions):
@@ -120,7 +126,9 @@ class CacheSettings(Conditions):
     ignore_headers: HeaderNames = ()
     """Request headers that never change the response, so that callers who differ in them share it."""
     ignore_cache_control: Switch = False
-    """Also keep responses marked `no-store`, `no-cache` or `must-revalidate`."""
+    """Serve a caller's own response up to `max_age`, whatever `Cache-Control` says."""
+    share_public: Switch = True
+    """Keep a response marked `public` or `s-maxage` once for all callers, by its `Vary`."""
 
 
 class PublishSettings(Settings):
@@ -190,7 +198,7 @@ class StepSettings(Conditions):
         methods = self._written("methods")
         if isinstance(methods, frozenset):
             return methods
-        return _WRITES if self.queue else _READS
+        return _WRITES if self.queue else _CACHED if self.cache else _READS
 
     def _written(self, key: str) -> object:
         beside = getattr(self, key)
@@ -225,10 +233,10 @@ class StepSettings(Conditions):
         if self.share_credentials and self.share_headers:
             raise ValueError("`share_credentials` passes every header on: take out that or `share_headers`")
         methods = self.answered_methods
-        if self.cache and not methods <= _READS:
-            raise ValueError("a cache answers only GET and HEAD: take the others out of `methods`")
-        if self.queue and methods & (_READS | {b"OPTIONS"}):
-            raise ValueError("a queue takes only writes: take GET, HEAD and OPTIONS out of `methods`")
+        if self.cache and not methods <= _CACHED:
+            raise ValueError(f"a cache answers only {_listed(_CACHED)}: take the others out of `methods`")
+        if self.queue and (reads := methods & SAFE_METHODS):
+            raise ValueError(f"a queue takes only writes: take {_listed(reads)} out of `methods`")
         if self.queue and not self.answered_outcomes.isdisjoint(statuses(200, 299) | {"303"}):
             raise ValueError("a write that succeeded would be delivered again: take 2xx and 303 out of `on`")
         return self

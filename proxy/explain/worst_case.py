@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import Never
 
-from proxy.config.fallback import StepSettings
+from proxy.cache.keys import Keys, Read
+from proxy.config.fallback import CacheSettings, StepSettings
 from proxy.config.outcomes import format_outcomes
 from proxy.config.policy import Policy
 from proxy.config.resilience import TimeoutSettings
@@ -101,8 +102,18 @@ def fallbacks(policy: Policy, route: RouteSettings, request: Request) -> Iterato
             yield f"{title}: always, without trying the upstream first."
         else:
             yield f"{title}: on {_listed(outcomes, request) or 'nothing'}."
+            if step.cache:
+                yield f"   {_cached(step.cache, route, request)}"
             if withheld := _withheld(policy, route, step, request):
                 yield f"   Withheld from its upstream, unless named in `share_headers`: {withheld}."
+
+
+def _cached(cache: CacheSettings, route: RouteSettings, request: Request) -> str:
+    read = Read(Keys(cache, route, ""), request, b"", b"")
+    if read.wants_no_kept_response and not cache.ignore_cache_control:
+        return "It has nothing for this request, whose Cache-Control refuses a kept response."
+    shared = ", or one that the upstream marked public" if cache.share_public and read.is_cacheable else ""
+    return f"It gives this caller's own last response{shared}, up to {format_duration(cache.max_age)} old."
 
 
 def _withheld(policy: Policy, route: RouteSettings, step: StepSettings, request: Request) -> str:

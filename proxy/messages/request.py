@@ -5,7 +5,8 @@ from typing import Final
 from proxy.messages.bodies import Replay
 from proxy.messages.headers import Headers
 
-SAFE_METHODS: Final = frozenset({b"GET", b"HEAD", b"OPTIONS"})
+# Those that IANA's registry of methods calls safe, less PRI, which is no request.
+SAFE_METHODS: Final = frozenset(b"GET HEAD OPTIONS PROPFIND QUERY REPORT SEARCH TRACE".split())
 
 
 class Request:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from proxy.cache.keys import Sharing
+from proxy.cache.keys import Keys
 from proxy.cache.memory import MemoryCache
+from proxy.cache.responses import Responses
 from proxy.cache.step import Evict, LastGood
 from proxy.cache.store import Cache
 from proxy.config.fallback import PublishSettings
@@ -82,9 +83,9 @@ class Fallbacks:
                 is_same_upstream = survey.upstreams[step.route] == upstream
                 answer = Detour(step, find, route.idempotent, is_same_upstream, clock).answer
             elif step.cache:
-                sharing, counts = Sharing(step.cache, route, upstream), self.stores.counts[route.name]
-                max_age, max_entry = step.cache.max_age, policy.stores.cache.max_entry
-                last_good = LastGood(sharing, max_age, max_entry, cache, counts, handler, clock, allowance)
+                keys = Keys(step.cache, route, upstream)
+                responses = Responses(step.cache, keys, cache, self.stores.counts[route.name], clock)
+                last_good = LastGood(step, policy, responses, handler, clock, allowance)
                 answer, handler = last_good.answer, last_good.handle
             else:
                 assert outbox is not None, "the policy was not prepared"

@@ -79,7 +79,7 @@ class OwnedStores(Stores):
             await outbox.close()
         for broker in self.brokers.values():
             self._close_later(broker.close())
-        await asyncio.gather(self.cache.backend.close(), *self._closing)
+        await asyncio.gather(self.cache.close(), *self._closing)
 
     def _shared_cache(self, policy: Policy) -> CacheStoreSettings | None:
         return policy.stores.cache if policy.stores.cache.is_shared and not self._offline else None

@@ -25,10 +25,13 @@ class _QueuedRoute(NamedTuple):
 _CACHED_ROUTES: list[Family[Counts]] = [
     Family("cache_lookups_total", "counter", "result", "Times that a cache step looked for a response.",
            lambda counts: list(counts.lookups.items())),
+    Family("cache_responses_total", "counter", "kept", "Good responses, by whom they were kept for.",
+           lambda counts: [("shared", counts.kept_shared), ("per_caller", counts.kept_per_caller),
+                           ("no", counts.not_kept)]),
 ]
 
 _CACHE: list[Family[bool]] = [
-    Family("cache_up", "gauge", "", "Whether the cache store answers.", lambda is_up: [(is_up,)]),
+    Family("cache_up", "gauge", "", "Whether the cache store works.", lambda is_up: [(is_up,)]),
 ]
 
 _MEMORY_CACHE: list[Family[MemoryCache]] = [

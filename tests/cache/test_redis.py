@@ -3,13 +3,14 @@
 import asyncio
 import signal
 import sys
+from hashlib import sha256
 
 import pytest
 from aiohttp import web
 
 from proxy.sidecar import StartError
 from support.proxies import policy_text
-from support.servers import Gate, redis  # noqa: F401
+from support.servers import Gate, running_redis
 from support.stores import fallbacks_of, metric, settled
 from support.wire import response, until
 
@@ -20,8 +21,26 @@ GOOD = response(200, b"good")
 
 
 @pytest.fixture
-def server(request):
-    return request.getfixturevalue("redis")
+def server(redis):
+    return redis
+
+
+@pytest.fixture
+def replica(server, tmp_path_factory):
+    with running_redis(tmp_path_factory.mktemp("replica")) as second:
+        yield second
+
+
+async def follow(follower, primary):
+    with Redis(port=primary.port) as client:
+        client.replicaof("NO", "ONE")
+    with Redis(port=follower.port) as client:
+        client.replicaof("127.0.0.1", primary.port)
+        await until(lambda: client.info("replication")["master_link_status"] == "up")
+
+
+async def until_up(running, value):
+    await until(lambda: metric(running, "sidefuse_cache_up") == value)
 
 
 def store(url, timeout="5s"):
@@ -151,9 +170,78 @@ async def test_neither_an_old_snapshot_nor_a_lost_key_brings_deleted_data_back(p
     server.kill()
     server.start()
     with Redis(port=server.port) as client:
-        assert client.dbsize() == 2
+        assert len(client.keys("sidefuse:1:*:*")) == 2
+    await until(lambda: metric(running, "sidefuse_cache_up") == 1)
     assert (await running.call()).body == b"fixed"
     assert metric(running, "sidefuse_cache_lookups_total", result="miss") == 2
+
+
+async def test_the_cache_follows_a_failover_that_closes_no_connection(proxy, raw_origin, server, replica):
+    await follow(replica, server)
+    upstream = await raw_origin(GOOD, 503, response(200, b"new"), 503)
+    async with Gate(server.port) as address:
+        running = await proxy(upstream, ROUTE, store(f"redis://127.0.0.1:{address.port}"))
+        await remembered(running)
+        assert (await running.call()).body == b"good"
+        await follow(server, replica)
+        address.target = replica.port
+        await remembered(running)
+        assert (await running.call()).body == b"new"
+        assert metric(running, "sidefuse_cache_up") == 1
+
+
+async def test_an_idle_cache_is_down_while_its_address_leads_to_a_replica(proxy, raw_origin, server, replica):
+    upstream = await raw_origin(GOOD, 204, 503)
+    running = await proxy(upstream, ROUTE, store(server.url))
+    await remembered(running)
+    await follow(replica, server)
+    await follow(server, replica)
+    await until_up(running, 0)
+    await running.call("DELETE")
+    await asyncio.sleep(0.6)  # Some tries, none of which may pass for a success.
+    assert metric(running, "sidefuse_cache_up") == 0
+    await follow(replica, server)
+    await settled(running)
+    assert (await running.call()).body == b"fixed"
+
+
+async def test_a_server_that_is_the_primary_again_serves_nothing_from_before(
+    proxy, raw_origin, server, replica
+):
+    upstream = await raw_origin(GOOD, 204, 503)
+    async with Gate(server.port) as address:
+        running = await proxy(upstream, ROUTE, store(f"redis://127.0.0.1:{address.port}"))
+        await remembered(running)
+        await follow(replica, server)
+        with Redis(port=replica.port) as client:
+            client.replicaof("NO", "ONE")
+        await remembered(running, "DELETE")  # Which the failover loses.
+        for follower, primary in ((server, replica), (replica, server)):
+            await follow(follower, primary)
+            address.target = primary.port
+            upstream.play(204)
+            await remembered(running, "PUT", "/other")
+        upstream.play(503)
+        assert (await running.call()).body == b"fixed"
+
+
+@pytest.mark.parametrize("setting", ["maxmemory", "min-replicas-to-write"])
+async def test_a_redis_that_takes_no_writes_is_down(proxy, raw_origin, server, setting):
+    running = await proxy(await raw_origin(), ROUTE, store(server.url))
+    with Redis(port=server.port) as client:
+        for value in (1, 0):
+            client.config_set(setting, value)
+            await until_up(running, 1 - value)
+
+
+async def test_an_eviction_by_0_1_0_ends_a_shared_response(proxy, raw_origin, server):
+    upstream = await raw_origin(response(200, b"good", {"Cache-Control": "public", "Vary": "Accept"}), 503)
+    running = await proxy(upstream, ROUTE, store(server.url))
+    await remembered(running, "GET", "/a")
+    assert (await running.call("GET", "/a")).body == b"good"
+    with Redis(port=server.port) as client:
+        client.set(f"sidefuse:1:path:{sha256(b'/a').hexdigest()}", "%011d%06d" % client.time())  # noqa: UP031
+    assert (await running.call("GET", "/a")).body == b"fixed"
 
 
 async def test_a_reload_moves_the_cache_to_redis_and_back(proxy, raw_origin, server):
@@ -170,7 +258,8 @@ async def test_a_reload_moves_the_cache_to_redis_and_back(proxy, raw_origin, ser
 
 
 async def test_a_missing_extra_stops_the_start(proxy, monkeypatch):
-    monkeypatch.delitem(sys.modules, "proxy.cache.redis", raising=False)
+    for module in ("proxy.cache.redis", "proxy.redis_link"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
     monkeypatch.setitem(sys.modules, "redis.asyncio", None)
     with pytest.raises(StartError, match="with its `redis` extra"):
         await proxy("http://upstream.test", ROUTE, store("redis://127.0.0.1:1"))

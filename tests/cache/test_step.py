@@ -6,41 +6,11 @@ import pytest
 
 from support.origins import hang, hang_up
 from support.proxies import policy_text
-from support.servers import redis  # noqa: F401
-from support.stores import metric, settled
+from support.stores import cache_route, metric, settled
 from support.wire import chunk, response, until
 
 GOOD = response(200, b"good")
 CHUNKED = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
-
-
-def route(cache="", more=""):
-    return f"retry: off\nbreaker: off\nfallback: [cache: {{{cache}}}]\n{more}"
-
-
-@pytest.fixture(params=["memory", "redis"])
-def store(request):
-    url = request.getfixturevalue("redis").url if request.param == "redis" else "memory"
-    return f"stores: {{cache: {{url: '{url}', max_entry: 200KiB, timeout: 5s}}}}"
-
-
-@pytest.fixture
-async def cached(proxy, raw_origin, store):
-    """A proxy, and `await in_outage(...)`: what a call gets while its upstream fails."""
-
-    async def start(*steps, cache="", more=""):
-        upstream = await raw_origin(*steps)
-        running = await proxy(upstream, route(cache, more), store)
-        running.upstream = upstream
-
-        async def in_outage(*call, **options):
-            await settled(running)
-            upstream.play(503)
-            return await running.call(*call, **options)
-
-        return running, in_outage
-
-    return start
 
 
 async def test_the_last_good_response_answers_with_its_age(cached):
@@ -187,7 +157,7 @@ async def test_a_write_that_may_have_been_made_evicts_the_path_for_everyone(cach
 async def test_a_write_on_another_route_evicts_too(proxy, raw_origin, store):
     upstream = await raw_origin(GOOD, 204, 503)
     writes = f"  - {{name: writes, match: {{methods: DELETE}}, upstream: '{upstream.url}'}}\n"
-    running = await proxy(policy=store + "\n" + policy_text(upstream, route()) + writes)
+    running = await proxy(policy=store + "\n" + policy_text(upstream, cache_route()) + writes)
     await running.call()
     await settled(running)
     await running.call("DELETE")
@@ -202,5 +172,5 @@ async def test_a_reload_keeps_responses_unless_it_changes_the_request(cached, st
         ("headers: {request: {set: {X-Tenant: b}}}", 503),
         ("rewrite: {prefix: /v2}", 503),
     ):
-        await running.apply(policy_text(running.upstream, route(more=more), store))
+        await running.apply(policy_text(running.upstream, cache_route(more=more), store))
         assert (await in_outage()).status == status

@@ -206,3 +206,12 @@ def test_a_grpc_call_is_told_of_its_own_outcomes_and_steps(explain):
     assert "is never cut" in text
     assert "timeout.total off built in" in text
     assert "grpc_unavailable" not in explain(policy, "POST", "/a.B/C")
+
+
+def test_it_says_whose_response_a_cache_gives(explain):
+    text = one_route("fallback: [cache]")
+    query = explain(text, "QUERY", "/")
+    assert "this QUERY may be repeated" in query
+    assert "own last response, or one that the upstream marked public, up to 10m old." in query
+    assert "own last response, up to 10m old." in explain(text, "PROPFIND", "/")
+    assert "refuses a kept response" in explain(text, "GET", "/", "-H", "Cache-Control: no-cache")

@@ -73,13 +73,20 @@ def _program(name, *folders):
     return path or pytest.skip(f"{name} is not installed")
 
 
-@pytest.fixture
-def redis(tmp_path):
+@contextmanager
+def running_redis(folder):
     pytest.importorskip("redis")
     port = free_port()
     options = ["--port", port, "--bind", "127.0.0.1", "--save", "", "--rdbcompression", "no"]
-    with Server([_program("redis-server"), *options], port, tmp_path) as server:
+    options += ["--repl-diskless-sync-delay", 0]
+    with Server([_program("redis-server"), *options], port, folder) as server:
         server.url = f"redis://127.0.0.1:{port}"
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with running_redis(tmp_path) as server:
         yield server
 
 
@@ -118,7 +125,7 @@ class Gate:
 
     def __init__(self, port):
         self.is_open = True
-        self._target = port
+        self.target = port
         self._writers = set()
 
     async def __aenter__(self):
@@ -139,7 +146,7 @@ class Gate:
         if not self.is_open:
             writer.transport.abort()
             return
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target)
         await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
 
     async def _copy(self, reader, writer):

@@ -76,9 +76,9 @@ def metric(running, name, **labels):
 
 
 async def settled(running):
-    """Waits until Redis, if the cache is there, has taken every change."""
-    backend = fallbacks_of(running).stores.cache.backend
-    await until(lambda: getattr(backend, "is_settled", True))
+    """Waits until the cache, and Redis if it is there, has taken every change."""
+    cache = fallbacks_of(running).stores.cache
+    await until(lambda: cache.renewals.is_settled and getattr(cache.backend, "is_settled", True))
 
 
 def queue_route(*settings, before=""):
@@ -87,3 +87,7 @@ def queue_route(*settings, before=""):
         settings = (*settings, "backoff: 10ms")
     step = f"queue: {{{', '.join(settings)}}}"
     return f"retry: off\nbreaker: off\nidempotent: key\nfallback: [{before}{step}]\n"
+
+
+def cache_route(cache="", more=""):
+    return f"retry: off\nbreaker: off\nfallback: [cache: {{{cache}}}]\n{more}"
