@@ -1,14 +1,16 @@
-"""Plays each fault behind each proxy, and counts the calls that did not get a 200 promptly."""
+"""Plays each case behind each proxy, and counts the calls that it saved, lost or added."""
 
 import json
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
 import uvloop
 
+from bench.faults.cases import Case
 from bench.faults.cell import Cell
+from bench.faults.choice import add_case_options, chosen_cases
 from bench.faults.grid import run_grid
 from bench.faults.results import NO_PROXY, PEERS, SIMULATED, Result, latest, read
 from bench.faults.simulated import simulate
@@ -16,18 +18,17 @@ from bench.faults.tables import render
 from bench.lab import Lab
 from bench.peers import add_peer_options, chosen_peers
 from bench.report import progress
-from proxy.simulator.faults import FAULTS
+
+_LONGEST = 600  # Seconds. A longer case is only simulated.
 
 
-def parse_options() -> Namespace:
+def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m bench.faults", description=__doc__)
+    add_case_options(parser, "report")
     add = parser.add_argument
-    add("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), help="default: all")
-    add("--rates", nargs="+", type=float, default=[200], help="calls a second (default: 200)")
-    add("--latencies", nargs="+", type=float, default=[2, 20, 200, 2000], help="ms (default: 2 20 200 2000)")
-    add("--seed", type=int, default=1)
-    add("--budget", type=float, default=7000, help="calls a second of all cells together (default: 7000)")
+    add("--budget", type=float, default=6000, help="calls a second of all cells together (default: 6000)")
     add("--save", type=Path, metavar="FILE", help="append each result to this file")
+    add("--as", dest="label", default="sidefuse", metavar="NAME", help="the column of this build of sidefuse")
     add(
         "--with",
         dest="saved",
@@ -42,43 +43,47 @@ def parse_options() -> Namespace:
     add("--json", action="store_true", help="print JSON in place of tables")
     add_peer_options(parser, PEERS)
     parser.set_defaults(peers=[name for name in PEERS if name != SIMULATED])
-    return parser.parse_args()
+    return parser
 
 
-def measure(options: Namespace, saved: list[Result]) -> list[Result]:
+def measure(options: Namespace, cases: list[Case], seeds: range, saved: list[Result]) -> list[Result]:
     peers = chosen_peers(options)
     names = [peer.name for peer in peers] + [name for name in (NO_PROXY, SIMULATED) if name in options.peers]
+    labels = {name: options.label if name == "sidefuse" else name for name in names}
     known = {each.cell for each in saved if options.resume and not each.lagged}
-    grid = product(options.faults, options.rates, options.latencies, names)
-    wanted = [cell for fault, rate, ms, name in grid if (cell := (name, fault, rate, ms / 1000)) not in known]
+    wanted = [
+        (name, case, seed)
+        for case, seed, name in product(cases, seeds, names)
+        if (labels[name], case.name, seed) not in known
+        and (name == SIMULATED or case.scenario.duration <= _LONGEST)
+    ]
     results = []
 
     def keep(result: Result) -> None:
-        results.append(result)
+        results.append(replace(result, peer=labels[result.peer]))
         if options.save:
-            result.save(options.save)
-        if len(results) % 20 == 0:
+            results[-1].save(options.save)
+        if len(results) % 50 == 0:
             progress(f"{len(results)} of {len(wanted)} cells")
 
     with Lab() as lab:
-        cells = [Cell(lab, *cell, options.seed) for cell in wanted if cell[0] != SIMULATED]
+        cells = [Cell(lab, *cell) for cell in wanted if cell[0] != SIMULATED]
         uvloop.run(run_grid(lab, cells, peers, options.budget, keep))
-    for name, fault, rate, latency in wanted:
+    for name, case, seed in wanted:
         if name == SIMULATED:
-            keep(simulate(fault, rate, latency, options.seed))
+            keep(simulate(case, seed))
     return results
 
 
 def main() -> None:
-    options = parse_options()
-    saved = [
-        each
-        for each in latest(read(options.saved))
-        if each.fault in options.faults
-        and each.rate in options.rates
-        and round(each.latency * 1000, 3) in options.latencies
-    ]
-    results = latest(saved + ([] if options.no_run else measure(options, saved)))
+    parser = make_parser()
+    options = parser.parse_args()
+    cases, seeds = chosen_cases(parser, options)
+    names = {case.name for case in cases}
+    saved = [each for each in latest(read(options.saved)) if each.case in names and each.seed in seeds]
+    results = latest(saved + ([] if options.no_run else measure(options, cases, seeds, saved)))
+    if not results:
+        parser.error("there is no result of these cases, in this set, for these peers")
     print(json.dumps(results, default=asdict, indent=2) if options.json else render(results))
 
 

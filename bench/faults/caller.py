@@ -2,32 +2,33 @@
 
 import asyncio
 import errno
+import time
 from collections.abc import Callable
 from typing import cast
 
 import httptools
 
 from bench.lab import HOST
+from proxy.simulator.model import WRONG_BODY, is_failure
 
-NO_ANSWER = 0
-
-Done = Callable[[int], None]  # Called once, with the status or NO_ANSWER.
+# Called once: with whether a good answer came whole, and when it began or the call failed.
+Done = Callable[[bool, float], None]
 
 
 class Caller:
-    def __init__(self, port: int, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, port: int) -> None:
         self.idle: dict[_Connection, None] = {}
         self.busy: set[_Connection] = set()
         self.starved = False  # Whether this side ran out of sockets, which is no fault of the proxy.
         self._port = port
         self._connecting: set[asyncio.Task[None]] = set()
 
-    def call(self, request: bytes, done: Done) -> None:
+    def call(self, request: bytes, patience: float, done: Done) -> None:
+        """Hangs up if no answer has begun within `patience`."""
         if self.idle:
-            self.idle.popitem()[0].send(request, done)
+            self.idle.popitem()[0].send(request, patience, done)
         else:
-            task = asyncio.create_task(self._connect_and_call(request, done))
+            task = asyncio.create_task(self._connect_and_call(request, patience, done))
             self._connecting.add(task)
             task.add_done_callback(self._connecting.discard)
 
@@ -40,15 +41,15 @@ class Caller:
             connection.hang_up()
             await asyncio.sleep(0)  # Thousands at once would hold up the other cells.
 
-    async def _connect_and_call(self, request: bytes, done: Done) -> None:
+    async def _connect_and_call(self, request: bytes, patience: float, done: Done) -> None:
         loop = asyncio.get_running_loop()
         try:
             _, connection = await loop.create_connection(lambda: _Connection(self), HOST, self._port)
         except (OSError, asyncio.CancelledError) as error:
             self.starved |= getattr(error, "errno", None) in (errno.EMFILE, errno.EADDRNOTAVAIL)
-            done(NO_ANSWER)
+            done(False, time.monotonic())
         else:
-            connection.send(request, done)
+            connection.send(request, patience, done)
 
 
 class _Connection(asyncio.Protocol):
@@ -60,8 +61,10 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def send(self, request: bytes, done: Done) -> None:
-        self._running = done, asyncio.get_running_loop().call_later(self._caller.patience, self.hang_up)
+    def send(self, request: bytes, patience: float, done: Done) -> None:
+        self._running = done, asyncio.get_running_loop().call_later(patience, self.hang_up)
+        self._began: float | None = None
+        self._body = b""
         self._caller.busy.add(self)
         if self._transport.is_closing():
             self.hang_up()
@@ -75,8 +78,16 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def on_headers_complete(self) -> None:
+        self._began = time.monotonic()
+        if self._running:
+            self._running[1].cancel()
+
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
+
     def on_message_complete(self) -> None:
-        self._finish(self._parser.get_status_code())
+        self._finish(not is_failure(str(self._parser.get_status_code())) and self._body != WRONG_BODY)
         if self._parser.should_keep_alive():
             self._caller.idle[self] = None
         else:
@@ -84,11 +95,11 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._caller.idle.pop(self, None)
-        self._finish(NO_ANSWER)
+        self._finish(False)
 
-    def _finish(self, status: int) -> None:
+    def _finish(self, succeeded: bool) -> None:
         if self._running:
             (done, timer), self._running = self._running, None
             timer.cancel()
             self._caller.busy.discard(self)
-            done(status)
+            done(succeeded, self._began or time.monotonic())

@@ -3,7 +3,8 @@
 The sets have the same names, but other rates, latencies, sizes of crowd and seeds.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -23,6 +24,7 @@ from bench.faults.tuning import Tuning
 from proxy.simulator.faults import FAULTS
 from proxy.simulator.model import Episode
 from proxy.simulator.scenario import Scenario
+from proxy.simulator.score import Score
 from proxy.simulator.traffic import Callers, Spell
 
 
@@ -34,10 +36,19 @@ class Case:
     tuning: Tuning = field(default_factory=Tuning)
     hopeless: bool = False  # No call can succeed in the fault, so only those after it can be bad.
 
+    def fits(self, pattern: str) -> bool:
+        return fnmatchcase(self.name, pattern) or fnmatchcase(self.name, f"{pattern}[/@]*")
+
+    def bad(self, score: Score) -> int:
+        return score.bad_after + (0 if self.hopeless else score.bad_during)
+
+    def calls(self, score: Score) -> int:
+        return score.calls_after + (0 if self.hopeless else score.calls_during)
+
 
 @dataclass(frozen=True)
 class Shape:
-    first_seed: int
+    seeds: range
     rate: float  # Of a lone sidecar.
     latency: float
     paths: int
@@ -58,7 +69,7 @@ class Shape:
 
 SETS = {
     "tune": Shape(
-        first_seed=1,
+        seeds=range(1, 101),
         rate=30,
         latency=0.05,
         paths=100,
@@ -70,7 +81,7 @@ SETS = {
         points=((20, 0.02), (200, 0.05)),
     ),
     "report": Shape(
-        first_seed=101,
+        seeds=range(101, 201),
         rate=50,
         latency=0.08,
         paths=1000,
@@ -85,6 +96,7 @@ SETS = {
 _ONSET = 10.0
 _FIRST = frozenset({0})
 _AN_HOUR = 3600.0
+_POINT = re.compile(r"@(.+)/s,(.+)ms")
 
 
 def _no_fault(shape: Shape) -> Iterator[Case]:
@@ -115,9 +127,9 @@ def _no_fault(shape: Shape) -> Iterator[Case]:
 
 def _one_is_bad(shape: Shape) -> Iterator[Case]:
     def case(name: str, rate: float, sidecars: int, tenant: bool, **fault: Any) -> Case:
-        healthy = shape.callers(rate, tenant=b"good" if tenant else b"")
+        healthy = shape.callers(rate, tenant=b"good", tenants=20) if tenant else shape.callers(rate)
         bad = replace(healthy, name="bad", rate=0, spells=(Spell(_ONSET, 30, rate * shape.flood),))
-        bad = replace(bad, tenant=b"bad") if tenant else replace(bad, path=b"/broken", paths=1)
+        bad = replace(bad, tenant=b"bad", tenants=1) if tenant else replace(bad, path=b"/broken", paths=1)
         episode = Episode(_ONSET, 30, callers="bad", fail=1.0, **fault)
         return Case(f"bad/{name}", Scenario((healthy, bad), 30, (episode,), sidecars=sidecars), (LOST, LOAD))
 
@@ -205,17 +217,21 @@ def busy(fault: str, rate: float, latency: float) -> Case:
     return Case(name, kind.scenario(rate, latency), figures, tuning, kind.hopeless)
 
 
-def cases(shape: Shape, patterns: Iterable[str] = ("*",)) -> list[Case]:
+def cases(shape: Shape, patterns: Collection[str] = ("*",)) -> list[Case]:
     """Those whose name or family fits one of the patterns. Raises ValueError for one that fits none."""
     every = [*_no_fault(shape), *_one_is_bad(shape), *_crowds(shape), *_lone(shape), *_idle(shape)]
     every += [busy(fault, *point) for fault in FAULTS for point in shape.points]
-    chosen = set()
     for pattern in patterns:
-        forms = pattern, f"{pattern}[/@]*"
-        if not (
-            names := {each.name for each in every if any(fnmatchcase(each.name, form) for form in forms)}
-        ):
+        if not any(each.fits(pattern) for each in every):
             families = ", ".join(dict.fromkeys(each.name.partition("/")[0] for each in every))
             raise ValueError(f"no case is called {pattern}; the families are {families}")
-        chosen |= names
-    return [each for each in every if each.name in chosen]
+    return [each for each in every if any(map(each.fits, patterns))]
+
+
+def cases_of(names: Collection[str], seeds: Collection[int]) -> list[Case]:
+    """Those that results were of. Raises ValueError unless the seeds are of one set."""
+    shape = next((each for each in SETS.values() if all(seed in each.seeds for seed in seeds)), None)
+    if shape is None:
+        raise ValueError("these results are not of one set; keep each set in its own file")
+    points = {(float(point[1]), float(point[2]) / 1000) for name in names if (point := _POINT.search(name))}
+    return [each for each in cases(replace(shape, points=tuple(sorted(points)))) if each.name in names]

@@ -4,16 +4,20 @@ Each pair of a rate and a latency weighs the same, and only pairs that every pro
 """
 
 from argparse import ArgumentParser
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
-from bench.faults.results import NO_PROXY, PEERS, SIMULATED, Result, latest, read
+from bench.faults.aims import CROWD_FLAKY, CROWD_OUTAGE, ONE_IS_BAD
+from bench.faults.cases import Case
+from bench.faults.figures import LOAD
+from bench.faults.results import NO_PROXY, SIMULATED, latest, read
+from bench.faults.sheet import Sheet
 from proxy.simulator.faults import FAULTS
 
 _TITLES = {"envoy": "Envoy", "haproxy": "HAProxy", "traefik": "Traefik", NO_PROXY: "no proxy"}
@@ -21,75 +25,86 @@ _TITLES[SIMULATED] = "sidefuse, simulated"
 _KINDS = {  # The three shares of random failure are one kind.
     "hang": ("an endpoint hangs", "#3d5a98"),
     "death": ("an endpoint dies", "#8fb1dd"),
-    "flaky": ("random failures", "#e39a3b"),
+    "flaky*": ("random failures", "#e39a3b"),
     "restart": ("a restart", "#4f9d7c"),
     "outage": ("after an outage", "#c8503f"),
     "slow": ("slow calls", "#8e6bb8"),
     "overload": ("overload", "#b4b9c0"),
 }
+_HARMS = {
+    "One bad URL or tenant:\nhealthy calls lost": ONE_IS_BAD,
+    "12 sidecars, 15 s of outage:\nupstream load": CROWD_OUTAGE,
+    "12 sidecars, 85% fail:\nupstream load": CROWD_FLAKY,
+}
+
+Point = Sequence[Case]  # Each fault of the busy sidecar, at one rate and latency.
 
 
-def complete_points(results: Sequence[Result]) -> list[Result]:
-    cells = len({each.peer for each in results}) * len(FAULTS)
-    counts = Counter((each.rate, each.latency) for each in results)
-    return [each for each in results if counts[each.rate, each.latency] == cells]
+def complete_points(sheet: Sheet, peers: Sequence[str]) -> list[Point]:
+    points = defaultdict(list)
+    for case in sheet.cases:
+        if case.fits("busy") and all(sheet.runs(case, peer) for peer in peers):
+            points[case.name.partition("@")[2]].append(case)
+    return [each for each in points.values() if len(each) == len(FAULTS)]
 
 
-def bad_percent(results: Sequence[Result], kind: str) -> float:
+def bad_percent(sheet: Sheet, point: Point, peer: str, kind: str) -> float:
     """What one kind of fault adds to one proxy's share of bad calls."""
-    shares = []
-    for point in {(each.rate, each.latency) for each in results}:
-        cells = [each for each in results if (each.rate, each.latency) == point]
-        bad = sum(each.bad for each in cells if each.fault.startswith(kind))
-        shares.append(100 * bad / sum(each.calls for each in cells))
-    return mean(shares)
+    scores = [(case, each.score) for case in point for each in sheet.runs(case, peer).values()]
+    bad = sum(case.bad(score) for case, score in scores if case.fits(f"busy/{kind}"))
+    return 100 * bad / sum(case.calls(score) for case, score in scores)
 
 
-def _draw_bad_calls(panel: Axes, by_peer: dict[str, list[Result]]) -> None:
-    ends = [0.0] * len(by_peer)
-    for kind, (label, colour) in _KINDS.items():
-        widths = [bad_percent(results, kind) for results in by_peer.values()]
-        bars = panel.barh(list(by_peer), widths, left=ends, height=0.62, color=colour, label=label)
-        ends = [end + width for end, width in zip(ends, widths, strict=True)]
-    panel.bar_label(bars, [f"{end:.1f}%" for end in ends], padding=4)
-    panel.set_xlim(0, max(ends) * 1.12)
-    panel.set_title("Calls that failed or came late", loc="left", fontweight="bold")
-
-
-def _draw_load(panel: Axes, by_peer: dict[str, list[Result]]) -> None:
-    loads = [
-        mean(each.load or 0 for each in results if each.fault == "outage") for results in by_peer.values()
-    ]
-    bars = panel.barh(list(by_peer), loads, height=0.62, color="#4a5160")
-    panel.bar_label(bars, [f"{load:.2f}x" for load in loads], padding=4)
-    panel.set_xlim(0, max(loads) * 1.2)
-    panel.set_title("Upstream load in an outage", loc="left", fontweight="bold")
-
-
-def _coverage(results: Sequence[Result]) -> str:
-    points = {(each.rate, each.latency * 1000) for each in results}
-    rates, latencies = (f"{min(values):,g}-{max(values):,g}" for values in zip(*points, strict=True))
-    return f"Means of {len(points)} runs, at {rates} calls/s and {latencies} ms."
-
-
-def draw(results: Sequence[Result]) -> Figure:
-    by_peer = {
-        _TITLES.get(peer, peer): own
-        for peer in PEERS
-        if (own := [each for each in results if each.peer == peer])
-    }
-    figure = Figure(figsize=(10, 1.7 + 0.42 * len(by_peer)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
-    _draw_bad_calls(left, by_peer)
-    _draw_load(right, by_peer)
-    left.invert_yaxis()
-    for panel in (left, right):
+def _panels(row: SubFigure, peers: Sequence[str], titles: Sequence[str], widths: Sequence[int]) -> list[Axes]:
+    panels = list(row.subplots(1, len(titles), sharey=True, width_ratios=widths))
+    for panel, title in zip(panels, titles, strict=True):
+        panel.set_title(title, loc="left", fontweight="bold", fontsize=11)
+        panel.set_yticks(range(len(peers)), [_TITLES.get(peer, peer) for peer in peers])
         panel.spines[["top", "right", "bottom"]].set_visible(False)
         panel.tick_params(bottom=False, labelbottom=False, left=False)
-    left.set_xlabel(f"Shorter is better. {_coverage(results)}", loc="left", color="#555555")
-    figure.legend(
-        loc="outside lower left", ncols=len(_KINDS), frameon=False, handlelength=1, columnspacing=1.4
-    )
+    panels[0].invert_yaxis()
+    return panels
+
+
+def _bars(panel: Axes, values: Sequence[float], form: str) -> None:
+    bars = panel.barh(range(len(values)), values, height=0.62, color="#4a5160")
+    panel.bar_label(bars, [form.format(each) for each in values], padding=4)
+    panel.set_xlim(0, max(*values, 0.01) * 1.25)
+
+
+def _draw_busy(row: SubFigure, sheet: Sheet, peers: Sequence[str], points: Sequence[Point]) -> None:
+    titles = "One busy sidecar: calls that failed or came late", "Upstream load in an outage"
+    left, right = _panels(row, peers, titles, (2, 1))
+    ends = [0.0] * len(peers)
+    for kind, (label, colour) in _KINDS.items():
+        widths = [mean(bad_percent(sheet, point, peer, kind) for point in points) for peer in peers]
+        bars = left.barh(range(len(peers)), widths, left=ends, height=0.62, color=colour, label=label)
+        ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    left.bar_label(bars, [f"{end:.1f}%" for end in ends], padding=4)
+    left.set_xlim(0, max(ends) * 1.12)
+    outages = [case for point in points for case in point if case.fits("busy/outage")]
+    loads = [mean(mean(sheet.values(case, peer, LOAD).values()) for case in outages) for peer in peers]
+    _bars(right, loads, LOAD.form)
+    traffic = [(case.scenario.main.rate, case.scenario.main.latency * 1000) for case in outages]
+    rates, latencies = (f"{min(values):,g}-{max(values):,g}" for values in zip(*traffic, strict=True))
+    note = f"Shorter is better. Means over the seeds, at {rates} calls/s and {latencies} ms."
+    left.set_xlabel(note, loc="left", color="#555555")
+    row.legend(loc="outside lower left", ncols=len(_KINDS), frameon=False, handlelength=1, columnspacing=1.4)
+
+
+def draw(sheet: Sheet) -> Figure:
+    """Raises ValueError if the results are too few."""
+    busy = [peer for peer in sheet.peers if complete_points(sheet, [peer])]
+    if not busy or not (points := complete_points(sheet, busy)):
+        raise ValueError("at no rate and latency has every proxy run every fault of the busy sidecar")
+    wide = [peer for peer in sheet.peers if all(aim.values(sheet, peer) for aim in _HARMS.values())]
+    heights = [0.9 + 0.42 * len(wide)] * bool(wide) + [1.4 + 0.42 * len(busy)]
+    figure = Figure(figsize=(10, sum(heights)), layout="constrained")
+    rows = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+    if wide:
+        for panel, aim in zip(_panels(rows[0], wide, list(_HARMS), (1, 1, 1)), _HARMS.values(), strict=True):
+            _bars(panel, [mean(aim.values(sheet, peer)) for peer in wide], aim.form)
+    _draw_busy(rows[-1], sheet, busy, points)
     return figure
 
 
@@ -100,10 +115,12 @@ def main() -> None:
         "--output", type=Path, default=Path("docs/faults.svg"), help="default: docs/faults.svg"
     )
     options = parser.parse_args()
-    if not (results := complete_points(latest(read(options.results)))):
-        parser.error("at no rate and latency has every proxy run every fault")
+    try:
+        figure = draw(Sheet(latest(read(options.results))))
+    except ValueError as error:
+        parser.error(str(error))
     matplotlib.rcParams["svg.hashsalt"] = "sidefuse"  # The same results give the same file.
-    draw(results).savefig(options.output, dpi=130, metadata={"Date": None})
+    figure.savefig(options.output, dpi=130, metadata={"Date": None})
 
 
 if __name__ == "__main__":

@@ -3,28 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import mean
-from typing import Protocol
 
-from proxy.simulator.score import Score
-
-
-class Measured(Protocol):
-    @property
-    def score(self) -> Score: ...
-    @property
-    def load(self) -> float | None: ...
+from bench.faults.results import Result
 
 
 @dataclass(frozen=True)
 class Figure:
     title: str
-    of: Callable[[Measured, Measured], float]
+    of: Callable[[Result, Result], float]
     form: str  # Of one value.
 
-    def spread(self, values: Sequence[float]) -> str:
-        """The mean, and the range if the seeds differ."""
-        middle, least, most = (self.form.format(pick(values)) for pick in (mean, min, max))
-        return middle if least == most else f"{middle} ({least} to {most})"
+
+def spread(form: str, values: Sequence[float]) -> str:
+    """The mean, and the range if the seeds differ."""
+    if not values:
+        return ""
+    middle, least, most = (form.format(pick(values)) for pick in (mean, min, max))
+    return middle if least == most else f"{middle} ({least.rstrip('%x s')}-{most.rstrip('%x s')})"
 
 
 def _share(count: float, of: float) -> float:

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench.peers import NAMES
-from proxy.simulator.faults import FAULTS
 from proxy.simulator.score import Score
 
 NO_PROXY = "none"
@@ -17,27 +16,17 @@ PEERS = (SIMULATED, *NAMES, NO_PROXY)
 @dataclass(frozen=True)
 class Result:
     peer: str
-    fault: str
-    rate: float
-    latency: float
+    case: str
+    seed: int  # Which also says what set the case is of.
     score: Score
     load: float | None  # On the faulty endpoints, as a multiple of their even share.
-    seed: int
     applied_twice: int = 0
     lagged: bool = False  # Whether the machine could not keep up, which makes the figures doubtful.
     version: str = ""
 
     @property
-    def cell(self) -> tuple[str, str, float, float]:
-        return self.peer, self.fault, self.rate, self.latency
-
-    @property
-    def bad(self) -> int:
-        return self.score.bad_after + (0 if FAULTS[self.fault].hopeless else self.score.bad_during)
-
-    @property
-    def calls(self) -> int:
-        return self.score.calls_after + (0 if FAULTS[self.fault].hopeless else self.score.calls_during)
+    def cell(self) -> tuple[str, str, int]:
+        return self.peer, self.case, self.seed
 
     def save(self, path: Path) -> None:
         with path.open("a") as file:
@@ -52,3 +41,9 @@ def read(paths: Iterable[Path]) -> list[Result]:
 def latest(results: Iterable[Result]) -> list[Result]:
     """The last result of each cell."""
     return list({each.cell: each for each in results}.values())
+
+
+def peers_of(results: Iterable[Result]) -> list[str]:
+    """In the order of the columns: other builds of sidefuse, and then `PEERS`."""
+    present = {each.peer for each in results}
+    return sorted(present.difference(PEERS)) + [peer for peer in PEERS if peer in present]

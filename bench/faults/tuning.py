@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.simulator.faults import Fault
-
 
 @dataclass(frozen=True)
 class Tuning:
@@ -18,10 +16,6 @@ class Tuning:
     @staticmethod
     def timed(latency: float) -> Tuning:
         return Tuning(attempt=3 * latency + 1)
-
-    @staticmethod
-    def of(fault: Fault, latency: float) -> Tuning:
-        return Tuning(3 * latency + 1, 1.5 * latency + 0.02 if fault.hedged else None, fault.limited)
 
     @property
     def total(self) -> float:

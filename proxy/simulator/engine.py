@@ -12,6 +12,7 @@ lazy import looptime
 from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import (
+    NO_HEADERS,
     Allowance,
     BrokenStream,
     Call,
@@ -127,7 +128,7 @@ class _Calls:
         progress: Progress,
     ) -> None:
         self._sidecars = sidecars
-        self._senders = {each.name: (caller, Headers.of(each.headers())) for caller, each in kinds.items()}
+        self._connections = {each.name: caller for caller, each in kinds.items()}
         self._record = record
         self._patience = patience
         self._progress = progress
@@ -162,9 +163,9 @@ class _Calls:
 
     async def _call(self, arrival: Arrival) -> None:
         made, patience = self._loop.time(), arrival.callers.patience
-        caller, headers = self._senders[arrival.callers.name]
-        call = Call(caller, made)
+        call = Call(self._connections[arrival.callers.name], made)
         call.patience = self._patience if patience == NEVER else NEVER
+        headers = Headers.of(fields) if (fields := arrival.headers()) else NO_HEADERS
         request = Request(arrival.method, arrival.target, b"simulated", headers)
         answer = self._sidecars[arrival.sidecar](request, call)
         try:

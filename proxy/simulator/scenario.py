@@ -32,8 +32,7 @@ class Scenario:
     @cached_property
     def size(self) -> float:
         """About how many calls are made."""
-        periods = [period for each in self.callers for period in each.periods(self.duration)]
-        return self.sidecars * sum((end - start) * rate for start, end, rate in periods)
+        return sum(map(self.mean_rate, self.callers)) * self.duration
 
     @cached_property
     def onset(self) -> float:
@@ -52,6 +51,11 @@ class Scenario:
         names = {episode.callers for episode in self.episodes if episode.callers}
         names |= {each.name for each in self.callers if min(each.deadline, each.patience) < each.promptly}
         return frozenset(names if len(names) < len(self.callers) else ())
+
+    def mean_rate(self, callers: Callers) -> float:
+        """To all sidecars together."""
+        calls = sum((end - start) * rate for start, end, rate in callers.periods(self.duration))
+        return calls * self.sidecars / self.duration
 
     def calls(self, seed: int) -> Iterator[Arrival]:
         """In order of time. Adding callers leaves the calls of the others as they were."""

@@ -36,6 +36,7 @@ class Callers:
     path: bytes = b""  # What their paths begin with.
     paths: int = 100  # How many different things they ask for.
     tenant: bytes = b""  # Sent as X-Tenant.
+    tenants: int = 1  # If more, each call has one of them, and its number follows that name.
     deadline: float = NEVER  # Sent as X-Request-Timeout-Ms.
     patience: float = NEVER  # They hang up if no answer has begun by then.
     spells: tuple[Spell, ...] = ()  # In order, and apart.
@@ -50,12 +51,6 @@ class Callers:
     def mean_latency(self) -> float:
         median = (1 - self.slow) * self.latency + self.slow * self.slow_latency
         return median * math.exp(self.spread**2 / 2)
-
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        fields = [(b"X-Tenant", self.tenant)] if self.tenant else []
-        if self.deadline < NEVER:
-            fields.append((b"X-Request-Timeout-Ms", b"%d" % math.ceil(self.deadline * 1000)))
-        return fields
 
     def draw_latency(self, random: Random) -> float:
         median = self.slow_latency if self.slow and random.random() < self.slow else self.latency
@@ -76,7 +71,10 @@ class Callers:
         for now, end, rate in self.periods(duration):
             while rate and (now := now + times.expovariate(rate * sidecars)) < end:
                 target = b"%b/%d" % (self.path, paths.random() * self.paths)
-                yield Arrival(now, self, self.method, target, int(places.random() * sidecars))
+                tenant = self.tenant
+                if self.tenants > 1:
+                    tenant = b"%b-%d" % (tenant, 1 + places.random() * self.tenants)
+                yield Arrival(now, self, self.method, target, int(places.random() * sidecars), tenant)
 
 
 class Arrival(NamedTuple):
@@ -85,3 +83,10 @@ class Arrival(NamedTuple):
     method: bytes
     target: bytes
     sidecar: int
+    tenant: bytes = b""
+
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        fields = [(b"X-Tenant", self.tenant)] if self.tenant else []
+        if (deadline := self.callers.deadline) < NEVER:
+            fields.append((b"X-Request-Timeout-Ms", b"%d" % max(1, round(deadline * 1000))))
+        return fields
