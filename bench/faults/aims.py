@@ -57,6 +57,6 @@ AIMS = (
     _worst("12 sidecars, 85% of attempts fail: successes", "1x", SUCCESSES, "crowd/flaky-85"),
     _worst("12 sidecars, a stall of 3 s: bad calls afterwards", "12%", BAD_AFTER, "crowd/stall"),
     Aim("one busy sidecar, an outage: load", "0.09x", ("busy/outage",), LOAD.form, _mean_load),
-    Aim("one busy sidecar, all faults: bad calls", "", ("busy",), "{:,.0f}", _bad_calls),
+    Aim("one busy sidecar: bad calls in all", "", ("busy",), "{:,.0f}", _bad_calls),
     Aim("the same, as a multiple of Envoy's", "0.5x", ("busy",), "{:.2f}x", _against_envoy),
 )

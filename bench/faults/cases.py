@@ -78,7 +78,7 @@ SETS = {
         flood=13,
         crowds=((10, 10), (20, 3), (100, 0.3)),
         restarts=(0.5, 3, 10),
-        points=((20, 0.02), (200, 0.05)),
+        points=((20, 0.01), (200, 0.05)),
     ),
     "report": Shape(
         seeds=range(101, 201),

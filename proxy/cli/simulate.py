@@ -7,6 +7,7 @@ import typer
 
 from proxy.cli.refusal import exit_on_policy_error
 from proxy.simulator.faults import FAULTS
+from proxy.simulator.scenario import MOST_SIDECARS
 lazy from proxy.simulator.session import Session
 
 
@@ -24,7 +25,9 @@ def simulate(
     latency: Annotated[str | None, typer.Option(metavar="20ms", help="Of a healthy endpoint in one.")] = None,
     sidecars: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=1000, help="How many call the same endpoints. Default: 1."),
+        typer.Option(
+            metavar="N", min=1, max=MOST_SIDECARS, help="How many call the same endpoints. Default: 1."
+        ),
     ] = None,
     scenario: Annotated[Path | None, typer.Option(metavar="FILE", help="Play a scenario file.")] = None,
     replay: Annotated[Path | None, typer.Option(metavar="LOG", help="Play an access log again.")] = None,

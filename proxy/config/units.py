@@ -100,9 +100,10 @@ Duration = Annotated[float, Written(parse_duration, _DURATION.schema, (int, floa
 PositiveDuration = Annotated[Duration, Positive]
 Share = Annotated[float, Written(_parse_share, _SHARE.schema, (int, float))]  # 0 to 1.
 Size = Annotated[int, Written(lambda value: int(_SIZE.parse(value)), _SIZE.schema, int)]  # Bytes.
-Rate = Annotated[  # Per second.
-    float, Written(lambda value: float(_RATE.parse(value)), _RATE.schema, (int, float)), Positive
+RateOrZero = Annotated[  # Per second.
+    float, Written(lambda value: float(_RATE.parse(value)), _RATE.schema, (int, float))
 ]
+Rate = Annotated[RateOrZero, Positive]
 
 
 def whole_number(least: int, most: int = _LARGEST_COUNT) -> Written:

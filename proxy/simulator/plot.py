@@ -10,6 +10,7 @@ from proxy.config.errors import PolicyError
 from proxy.simulator.record import SLICES, Record
 
 _COLOURS = {"succeeded": "#7fbf9b", "late": "#f0d264", "fell back": "#7fa8d9", "failed": "#d9604c"}
+_APART = {"failed, apart": "#c9c9c9"}
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -25,17 +26,23 @@ def plot(path: Path, title: str, records: Sequence[Record]) -> None:
     scenario = records[0].scenario
     width = scenario.duration / SLICES
     edges = [at * width for at in range(SLICES + 1)]
+    colours = _COLOURS | _APART if scenario.apart else _COLOURS
     figure = Figure(figsize=(10, 1 + 2.4 * len(records)), layout="constrained")
     panels = figure.subplots(len(records), sharex=True, sharey=True, squeeze=False)[:, 0]
     for panel, record in zip(panels, records, strict=True):
         parts = [*record.slices, record.slices[-1]]  # A step needs a value at its far edge too.
-        layers = [
-            [count / width for count in (part.succeeded - part.late, part.late, part.fell_back, part.failed)]
-            for part in parts
+        counts = [
+            (
+                each.succeeded - each.late,
+                each.late,
+                each.fell_back,
+                each.failed - each.apart_failed,
+                each.apart_failed,
+            )
+            for each in parts
         ]
-        panel.stackplot(
-            edges, *zip(*layers, strict=True), labels=_COLOURS, colors=_COLOURS.values(), step="post"
-        )
+        layers = [[each[at] / width for each in counts] for at in range(len(colours))]
+        panel.stackplot(edges, *layers, labels=colours, colors=colours.values(), step="post")
         load = [part.upstream_requests / width for part in parts]
         panel.step(edges, load, where="post", color="#222222", linewidth=1.3, label="upstream requests")
         # Two bands along the top, placed in shares of the panel's height.
@@ -53,7 +60,10 @@ def plot(path: Path, title: str, records: Sequence[Record]) -> None:
         panel.spines[["top", "right"]].set_visible(False)
     panels[-1].set(xlabel="seconds", xlim=(0, scenario.duration), ylim=(0, panels[-1].get_ylim()[1] * 1.12))
     figure.suptitle(title, parse_math=False, wrap=True)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
+    entries = panels[0].get_legend_handles_labels()
+    figure.legend(
+        *entries, loc="outside lower center", ncols=8, frameon=False, handlelength=1, columnspacing=1.2
+    )
     try:
         figure.savefig(path, dpi=120)
     except OSError as error:

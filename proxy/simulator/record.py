@@ -19,6 +19,8 @@ class Slice:
     late: int = 0  # Those of `succeeded` that were not prompt.
     fell_back: int = 0
     failed: int = 0
+    apart: int = 0  # Calls of those who are scored apart. They are among the above.
+    apart_failed: int = 0
     upstream_requests: int = 0
     circuit_open: bool = False  # Or half-open, in some sidecar at some time in the slice.
 
@@ -68,13 +70,14 @@ class Record:
         part = self.slices[self._slice_at(call.at)]
         part.succeeded += succeeded
         part.late += late
+        apart = call.callers.name in self.scenario.apart
+        part.apart += apart
         if fell_back:
             part.fell_back += 1
-            self.fell_back_since_onset += (
-                call.at >= self.scenario.onset and call.callers.name not in self.scenario.apart
-            )
+            self.fell_back_since_onset += call.at >= self.scenario.onset and not apart
         elif failure is not None:
             part.failed += 1
+            part.apart_failed += apart
             self.failures[failure] += 1
         self.calls_by_name[call.callers.name] += 1
         self.succeeded_by_name[call.callers.name] += succeeded

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
+from itertools import starmap
 from typing import Any
 
 from rich.console import Console
@@ -20,6 +21,15 @@ def as_data(record: Record) -> dict[str, Any]:
         "policy": record.name,
         **{field: record.total(field) for field in ("calls", "succeeded", "late", "fell_back", "failed")},
         "failed_by_reason": dict(record.failures.most_common()),
+        "callers": {
+            each.name: {
+                "calls": record.calls_by_name[each.name],
+                "succeeded": record.succeeded_by_name[each.name],
+                "scored_apart": each.name in record.scenario.apart,
+            }
+            for each in record.scenario.callers
+        },
+        "sidecars": record.scenario.sidecars,
         "latency_p50": record.latency(0.5),
         "latency_p99": record.latency(0.99),
         "upstream_requests": record.total("upstream_requests"),
@@ -52,15 +62,17 @@ def show_overview(console: Console, runs: dict[str, list[Record]]) -> None:
 
 def show_details(console: Console, records: Sequence[Record]) -> None:
     reasons = sorted({reason for each in records for reason in each.failures})
+    scenario = records[0].scenario
+    names = [each.name for each in scenario.callers] if len(scenario.callers) > 1 else []
+    late = "  late" if names else f"  later than {_time(scenario.main.promptly)}"
     rows: dict[str, Callable[[Record], str]] = {
         "calls": lambda each: f"{each.total('calls'):,}",
         "succeeded": lambda each: _share(each, each.total("succeeded")),
-        f"  later than {_time(records[0].scenario.main.promptly)}": lambda each: _share(
-            each, each.total("late")
-        ),
+        late: lambda each: _share(each, each.total("late")),
         "fell back": lambda each: _share(each, each.total("fell_back")),
         "failed": lambda each: _share(each, each.total("failed")),
         **{f"  {reason}": _failures(reason) for reason in reasons},
+        **{f"succeeded, of {name}": _successes(name) for name in names},
         "latency p50": lambda each: _time(each.latency(0.5)),
         "latency p99": lambda each: _time(each.latency(0.99)),
         "upstream requests": lambda each: f"{each.total('upstream_requests'):,}",
@@ -74,6 +86,8 @@ def show_details(console: Console, records: Sequence[Record]) -> None:
         table.add_row(title, *map(cell, records))
     console.print(table)
     _show_timeline(console, records)
+    if scenario.apart:
+        console.print(f"\napart: the calls of {', '.join(sorted(scenario.apart))}")
 
 
 def _show_timeline(console: Console, records: Sequence[Record]) -> None:
@@ -89,10 +103,16 @@ def _show_timeline(console: Console, records: Sequence[Record]) -> None:
     line("fault", ("━" if each else " " for each in faulty), "magenta")
     for record in records:
         console.print(record.name, style="bold")
-        for field, style in (("failed", "red"), ("fell_back", "yellow"), ("late", "yellow")):
-            if field == "failed" or record.total(field):
+        scored = ((part.failed - part.apart_failed, part.calls - part.apart) for part in record.slices)
+        line("  failed", starmap(_bar, scored), "red")
+        if scenario.apart:
+            line("  failed, apart", (_bar(part.apart_failed, part.apart) for part in record.slices), "red")
+        for field in ("fell_back", "late"):
+            if record.total(field):
                 line(
-                    f"  {field.replace('_', ' ')}", (_share_bar(part, field) for part in record.slices), style
+                    f"  {field.replace('_', ' ')}",
+                    (_share_bar(part, field) for part in record.slices),
+                    "yellow",
                 )
         line("  upstream load", (_bar(part.upstream_requests, busiest) for part in record.slices), "blue")
         if record.trips:
@@ -118,8 +138,16 @@ def _failures(reason: str) -> Callable[[Record], str]:
     return lambda record: _share(record, record.failures[reason])
 
 
+def _successes(name: str) -> Callable[[Record], str]:
+    return lambda record: _part(record.succeeded_by_name[name], record.calls_by_name[name])
+
+
 def _share(record: Record, count: int) -> str:
-    return f"{count:,} {count / max(1, record.total('calls')):6.1%}"
+    return _part(count, record.total("calls"))
+
+
+def _part(count: int, of: int) -> str:
+    return f"{count:,} {count / max(1, of):6.1%}"
 
 
 def _load(record: Record) -> str:

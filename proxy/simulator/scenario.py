@@ -14,6 +14,8 @@ from proxy.simulator.model import EndpointModel, Episode
 from proxy.simulator.traffic import Arrival, Callers
 from proxy.timing import NEVER
 
+MOST_SIDECARS = 1000
+
 
 @dataclass(frozen=True)
 class Scenario:

@@ -25,6 +25,7 @@ from proxy.simulator.scenario import Scenario
 from proxy.simulator.scenario_file import load_scenario
 
 _MOST_CALLS = 20_000_000
+_MOST_PARTS = 100_000  # Routes and endpoints, in all sidecars together.
 _MOST_DAYS = 90  # Beyond about twice this, a float of seconds is too coarse for the loop's timers.
 
 
@@ -125,16 +126,29 @@ class Session:
         each = scenario.main.rate
         rate = f"{each:,.0f}" if each >= 1000 else f"{each:.4g}"
         crowd = f" to each of {scenario.sidecars} sidecars" if scenario.sidecars > 1 else ""
-        return f"Route {self._route.name}, {rate} calls/s of {latency}{crowd}: {what}"
+        others = ", and others" if len(scenario.callers) > 1 else ""
+        return f"Route {self._route.name}, {rate} calls/s of {latency}{crowd}{others}: {what}"
+
+    def _check_size(self, scenario: Scenario) -> None:
+        pieces = sum(scenario.mean_rate(each) * (1 + each.stream / each.every) for each in scenario.callers)
+        if pieces * scenario.duration > _MOST_CALLS:
+            message = (
+                f"that is over the limit of {_MOST_CALLS:,} calls and events; lower the rate or the time"
+            )
+            raise PolicyError.about("", message)
+        if scenario.duration > _MOST_DAYS * 86400:
+            raise PolicyError.about("", f"that would last over the limit of {_MOST_DAYS} days")
+        routes = max(len(each.policy.routes) for each in self._contenders)
+        if scenario.sidecars > 1 and scenario.sidecars * (routes + scenario.endpoints) > _MOST_PARTS:
+            message = (
+                f"that is over the limit of {_MOST_PARTS:,} routes and endpoints in all; use fewer sidecars"
+            )
+            raise PolicyError.about("", message)
 
     def _play(self, scenarios: dict[str, Scenario]) -> dict[str, list[Record]]:
         sizes = [each.size for each in scenarios.values()]
-        if max(sizes) > _MOST_CALLS:
-            raise PolicyError.about(
-                "", f"that is over the limit of {_MOST_CALLS:,} calls; lower the rate or the time"
-            )
-        if any(each.duration > _MOST_DAYS * 86400 for each in scenarios.values()):
-            raise PolicyError.about("", f"that would last over the limit of {_MOST_DAYS} days")
+        for scenario in scenarios.values():
+            self._check_size(scenario)
         runs: dict[str, list[Record]] = {}
         errors = Console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:

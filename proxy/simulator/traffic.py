@@ -10,6 +10,7 @@ from proxy.timing import NEVER
 
 # The sigma of a steady service's latency: 98% of answers take 0.63 to 1.6 times the median.
 STEADY = 0.2
+MAIN = "main"
 
 
 class Spell(NamedTuple):
@@ -26,7 +27,7 @@ class Callers:
 
     rate: float  # Calls a second to each sidecar, outside the spells.
     latency: float  # The median time to the head of an answer.
-    name: str = "main"
+    name: str = MAIN
     spread: float = STEADY  # Latency is log-normal, with this sigma.
     slow: float = 0.0  # The share of answers in a second hump, whose median is `slow_latency`.
     slow_latency: float = 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.simulator.faults import FAULTS
+from bench.faults.cases import busy
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks pin processes to cores")
 needs_wrk = pytest.mark.skipif(
@@ -74,12 +74,12 @@ with Lab() as lab:
 
 
 def test_the_fault_benchmark_counts_each_call_and_merges_runs(tmp_path):
-    cell, saved = "--faults restart --rates 50 --latencies 2", tmp_path / "saved.jsonl"
-    bench("faults", f"{cell} --peers sidefuse none --save {saved}")
+    cell, saved = "busy/restart --rates 50 --latencies 2 --seeds 1", tmp_path / "saved.jsonl"
+    bench("faults", f"{cell} --peers sidefuse none --as before --save {saved}")
     results = json.loads(bench("faults", f"{cell} --peers simulated --with {saved} --json"))
-    scenario = FAULTS["restart"].scenario(50, 0.002)
-    judged = sum(call.at >= scenario.onset for call in scenario.calls(1))
+    scenario = busy("restart", 50, 0.002).scenario
+    judged = sum(call.at >= scenario.onset for call in scenario.calls(101))
     by_peer = {each["peer"]: each["score"] for each in results}
-    assert by_peer.keys() == {"sidefuse", "none", "simulated"}
+    assert by_peer.keys() == {"before", "none", "simulated"}
     assert {score["calls_during"] + score["calls_after"] for score in by_peer.values()} == {judged}
     assert [each["applied_twice"] for each in results] == [0, 0, 0]

@@ -32,9 +32,20 @@ def test_the_tuning_guide(tmp_path):
 
 
 def test_the_example_scenario(tmp_path):
-    [text] = [text for language, text in blocks("simulate.md") if language == "yaml"]
+    [text, *_] = [text for language, text in blocks("simulate.md") if language == "yaml"]
     (tmp_path / "scenario.yaml").write_text(text)
     hang, outage, crawl = load_scenario(tmp_path / "scenario.yaml").episodes
     assert (hang.start, hang.end, hang.endpoints, hang.hang) == (60, 120, {0}, True)
     assert (outage.endpoints, outage.fail, outage.status) == (None, 1, 503)
     assert (crawl.slow, crawl.delay, crawl.capacity) == (0.05, 2, 50)
+
+
+def test_the_other_example_scenarios(tmp_path):
+    def load(text):
+        (tmp_path / "scenario.yaml").write_text(text)
+        return load_scenario(tmp_path / "scenario.yaml")
+
+    _, tenants, crowd = (load(text) for language, text in blocks("simulate.md") if language == "yaml")
+    assert tenants.apart == {"acme"}
+    assert [each.latency for each in tenants.callers] == [0.05, 25, 0.05, 0.05]
+    assert (crowd.size, crowd.capacity, crowd.backlog) == (12 * 4 * 180, 54, 0.25)
