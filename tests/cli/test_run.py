@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -19,14 +20,13 @@ def healthcheck(address):
     ).returncode
 
 
-async def test_it_runs_as_in_the_image_with_no_file_and_no_heavy_library(launch, raw_origin, closed_port):
+async def test_it_runs_as_in_the_image_with_no_file(launch, raw_origin, closed_port):
     image = {
         "SIDEFUSE_CONFIG": "missing.yaml",
         "SIDEFUSE_LISTEN": "127.0.0.1:0",
         "SIDEFUSE_ADMIN_LISTEN": "127.0.0.1:0",
     }
-    sidecar = await launch("--upstream", (await raw_origin(204)).url, PYTHONPROFILEIMPORTTIME="1", **image)
-    imports = asyncio.create_task(sidecar.process.stderr.read())
+    sidecar = await launch("--upstream", (await raw_origin(204)).url, **image)
     await sidecar.ready()
     assert (await sidecar.call()).status == 204
     address = sidecar.admin_url.removeprefix("http://")
@@ -34,11 +34,33 @@ async def test_it_runs_as_in_the_image_with_no_file_and_no_heavy_library(launch,
     sidecar.signal(signal.SIGHUP)
     await sidecar.line("nothing to reload")
     sidecar.signal()
-    imported = {line.rpartition("|")[2].strip() for line in (await imports).decode().splitlines()}
-    assert "uvloop" in imported
-    assert not imported & {"rich", "opentelemetry", "redis", "aio_pika", "looptime", "matplotlib", "h2"}
     assert await sidecar.exit_status() == 0
     assert healthcheck(f"127.0.0.1:{closed_port}") == 1
+
+
+HEAVY = """
+    aio_pika aiohttp.client aiohttp.connector argparse cryptography h2 hpack javaproperties looptime
+    matplotlib opentelemetry redis rich sqlite3
+    proxy.demo proxy.explain proxy.fleet proxy.importer proxy.simulator
+"""
+
+
+async def test_a_plain_policy_loads_no_heavy_module_even_when_scraped_and_watched(
+    launch, raw_origin, tmp_path
+):
+    path = tmp_path / "policy.yaml"
+    path.write_text(on_free_ports(policy_text((await raw_origin(204)).url)))
+    sidecar = await launch("run", path, PYTHONPROFILEIMPORTTIME="1")
+    imports = asyncio.create_task(sidecar.process.stderr.read())
+    await sidecar.ready()
+    assert (await sidecar.call()).status == 204
+    for target in ("/healthz", "/metrics", "/api/status", "/api/view", "/"):
+        async with aiohttp.request("GET", sidecar.admin_url + target, raise_for_status=True) as answer:
+            assert await answer.read()
+    sidecar.signal()
+    imported = {line.rpartition("|")[2].strip() for line in (await imports).decode().splitlines()}
+    assert {"uvloop", "aiohttp.web_app"} <= imported
+    assert not imported & set(HEAVY.split())
 
 
 @pytest.mark.parametrize(
@@ -75,7 +97,6 @@ async def test_a_policy_that_nobody_outside_the_container_can_reach_draws_a_warn
 
 
 async def test_upstreams_are_verified_against_the_systems_certificates(running, aiohttp_server, tmp_path):
-    """They are hidden from aiohttp while it is imported, and from nothing else."""
     authority = Authority(tmp_path)
     server = await aiohttp_server(web.Application(), ssl=authority.server())
     sidecar = await running(f"https://127.0.0.1:{server.port}", SSL_CERT_FILE=str(authority.path))
