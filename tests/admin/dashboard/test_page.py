@@ -1,5 +1,6 @@
 """The page, in a real browser."""
 
+import asyncio
 import json
 import re
 
@@ -102,14 +103,20 @@ async def test_without_a_token_it_is_read_only_and_a_silent_server_makes_it_stal
     await page.get_by_role("button", name="Light").click()
     await expect(page.locator("html")).to_have_attribute("data-theme", "light")
 
-    held = []
-    await page.route("**/api/view*", lambda route: held.append(route))
-    await until(lambda: held)
+    asked, answering = asyncio.Event(), asyncio.Event()
+
+    async def hold(route):
+        asked.set()
+        await answering.wait()
+        await route.continue_()
+
+    await page.route("**/api/view*", hold)
+    await until(asked.is_set)
     await page.evaluate("{ const now = Date.now; Date.now = () => now() + 4000; } 0")
     await expect(page.get_by_role("alert")).to_contain_text("Stale. The server is not answering")
-    await page.unroute("**/api/view*")
-    await held[0].continue_()
+    answering.set()
     await expect(page.locator("#pulse")).to_have_text("Live")
+    await page.unroute_all(behavior="wait")
 
 
 async def test_a_cluster_counts_its_hosts_and_shows_outside_text_as_text(
