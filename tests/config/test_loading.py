@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from proxy.config.document import LARGEST_FILE, load_settings
 from proxy.config.errors import PolicyError
 from proxy.config.loader import load_policy, parse_policy
 from proxy.config.units import Duration, PolicyPath
+from support.command import environment
 from support.policies import one_route, route
 
 EXAMPLE = Path(__file__).parents[2] / "config" / "policy.yaml"
@@ -152,6 +154,52 @@ def test_a_reload_sees_an_edited_strategy(load_strategy):
     assert edited != first
     assert (first.routes[0].retry.strategy(), edited.routes[0].retry.strategy()) == (1, 2)
     assert hasattr(sys.modules["random"], "Random")
+
+
+_WITH_A_DATACLASS = """
+from __future__ import annotations
+from dataclasses import dataclass
+from typing import ClassVar
+{imports}
+
+@dataclass
+class Pause:
+    seconds: float
+    unit: ClassVar[str] = "s"
+
+def decide(*_):
+    return Pause(PAUSE).seconds
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "imports"),
+    [
+        ("rules.py", "rules", "from pauses import PAUSE"),
+        ("shop/rules.py", "shop.rules", "from .pauses import PAUSE"),
+        ("shop/__init__.py", "shop", "from .pauses import PAUSE"),
+        ("dataclasses.py", "dataclasses", "from pauses import PAUSE"),
+        ("sqlite3.py", "sqlite3", "import sqlite3; PAUSE = sqlite3.SQLITE_OK + 1.5"),
+        ("json/__init__.py", "json", "import json; PAUSE = json.loads('1.5')"),
+    ],
+)
+def test_a_strategy_is_an_ordinary_module_that_hides_no_other(tmp_path, file, name, imports):
+    """In a process of its own, where nothing has imported `sqlite3` yet."""
+    path = tmp_path / file
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(_WITH_A_DATACLASS.format(imports=imports))
+    path.with_name("pauses.py").write_text("PAUSE = 1.5")
+    (tmp_path / "policy.yaml").write_text(one_route(f"retry: {{strategy: '{name}:decide'}}"))
+    script = f"""
+from pathlib import Path
+from proxy.config.loader import load_policy
+print(load_policy(Path({str(tmp_path)!r}, "policy.yaml")).routes[0].retry.strategy())
+import dataclasses, json, sqlite3
+dataclasses.field, json.loads, sqlite3.connect
+"""
+    command = [sys.executable, "-P", "-W", "error", "-c", script]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("1.5\n", "")
 
 
 @pytest.mark.parametrize(

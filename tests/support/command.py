@@ -12,7 +12,8 @@ COMMAND = [sys.executable, "-P", "-m", "proxy"]
 
 def environment(**more):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SIDEFUSE_")}
-    return {**inherited, "PYTHONPATH": str(Path(proxy.__file__).parents[1]), **more}
+    ours = {"PYTHONPATH": str(Path(proxy.__file__).parents[1]), "PYTHONWARNINGS": "error::DeprecationWarning"}
+    return inherited | ours | more
 
 
 def sidefuse(*arguments, cwd=None, **variables):
