@@ -11,16 +11,17 @@ from setuptools import setup
 COMPILED = """
     timing capacity/admission capacity/descriptors capacity/lag capacity/turns
     messages/bodies messages/call messages/grpc messages/headers messages/outcomes messages/paths
-    messages/problem messages/request
-    policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate policy/recovery
-    policy/trip policy/windows
+    messages/problem messages/request messages/verdict
+    policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate
+    policy/latency policy/suspects policy/trip policy/windows
     http/batch http/client http/connection http/encode http/framing http/frontend http/heads http/listener
     http/pipe http/server http/socket_options http/tls http/uploads
     http/v2/attempt http/v2/client http/v2/credit http/v2/decoder http/v2/exchange http/v2/fields
     http/v2/frames http/v2/link http/v2/serve http/v2/server http/v2/session
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool
     cache/store cache/memory cache/layouts cache/responses cache/terms
-    stages/breaker stages/concurrency stages/budget stages/forward stages/grpc stages/headers stages/hedge
+    stages/breaker stages/concurrency stages/forward stages/grpc stages/headers stages/hedge
+    stages/judge
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
     stages/timeout stages/admit
     stages/fallback/chain cache/step queue/direct_writes cache/keys

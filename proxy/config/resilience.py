@@ -37,8 +37,8 @@ UpstreamOutcomes = Annotated[Outcomes, AfterValidator(_from_upstream)]
 class TimeoutSettings(Shorthand):
     main = "total"
 
-    total: OrOff[PositiveDuration] = 15.0
-    """One deadline over all attempts and waits, until the response begins. Default: 15s."""
+    total: OrOff[PositiveDuration] = 60.0
+    """One deadline over all attempts and waits, until the response begins. Default: 60s."""
     attempt: OrOff[PositiveDuration] = None
     """The limit of each attempt. Default: off."""
     connect: OrOff[PositiveDuration] = 1.0
@@ -46,12 +46,18 @@ class TimeoutSettings(Shorthand):
     idle: OrOff[PositiveDuration] = Field(
         default_factory=lambda fields: fields.get("total") and max(fields["total"], 60.0)
     )
-    """How long an upload or a begun response may stand still. Default: 60s, or total if that is longer."""
+    """How long a body may stand still. Default: 60s (tunnels, event streams: 1h), or total if longer."""
 
     @property
     def for_grpc(self) -> Self:
         """A gRPC call may be a stream that is silent for hours, so only limits that are written end it."""
         return self.model_copy(update=dict.fromkeys({"total", "idle"} - self.model_fields_set))
+
+    @property
+    def when_quiet(self) -> Self:
+        """Silence is the normal state of a tunnel or an event stream."""
+        is_set = self.idle is None or "idle" in self.model_fields_set
+        return self if is_set else self.model_copy(update={"idle": max(self.idle or 0, 3600.0)})
 
     @classmethod
     def expand(cls, value: object) -> dict[str, object]:
@@ -84,10 +90,16 @@ class Backoff(Doubling):
 
 
 class BudgetSettings(Settings):
-    share: Share = 0.2
-    """Retries allowed, as a share of calls. Default: 20%."""
-    min_per_second: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 80
-    """Retries allowed each second however few the calls. Default: 80."""
+    share: Share = 1.0
+    """How much of a retry each success earns. Default: 100%."""
+    min_per_second: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.1
+    """Retries that each second earns, whatever succeeds. Default: 0.1."""
+
+
+def _default_budget(retry: dict[str, object]) -> BudgetSettings:
+    """`until_deadline` asks for retries while nothing succeeds."""
+    is_insistent = retry.get("attempts") == "until_deadline"
+    return BudgetSettings(min_per_second=80) if is_insistent else BudgetSettings()
 
 
 class RetrySettings(Settings):
@@ -97,10 +109,10 @@ class RetrySettings(Settings):
     """The outcomes that are retried. Default: connect, reset, timeout, 502-504, grpc_unavailable."""
     backoff: Duration | Backoff = Backoff()
     """The wait between attempts: a fixed duration, or one that doubles with full jitter."""
-    connect_wait: OrOff[Duration] = 1.0
-    """How long a call waits for an endpoint to accept connections, spending no attempts. Default: 1s."""
-    budget: OrOff[BudgetSettings] = BudgetSettings()
-    """Caps the retries and hedges of the route as a whole."""
+    connect_wait: OrOff[Duration] = 5.0
+    """How long calls wait for a restart, spending no attempts. Default: 5s; 1s if a fallback can answer."""
+    budget: OrOff[BudgetSettings] = Field(default_factory=_default_budget)
+    """The retries and hedges that the route as a whole earns."""
     strategy: OrOff[Strategy] = None
     """module:function, which decides each retry's delay. The module may lie beside the policy."""
 
@@ -149,7 +161,7 @@ class BreakerSettings(Rates):
     consecutive_failures: OrOff[PositiveCount] = None
     """Trips after this many failures in a row. Default: off."""
     open_for: OrUnset[PositiveDuration | Doubling] = None
-    """How long it stays open: a duration, or one that doubles. Default: 5s, or sooner if automatic."""
+    """How long it stays open: a duration, or one that doubles. Default: 5s; up to 2s if automatic."""
     probes: PositiveCount = 1
     """Calls let through while half open. Default: 1."""
     on: UpstreamOutcomes = FAULTS | GRPC_FAILURES | statuses(500, 599)

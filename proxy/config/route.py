@@ -20,6 +20,7 @@ from proxy.config.load import ConcurrencySettings, HedgeSettings, RateLimitSetti
 from proxy.config.match import MatchSettings, RewriteSettings
 from proxy.config.resilience import BreakerSettings, Idempotent, RetrySettings, TimeoutSettings
 from proxy.config.units import Name, OrOff, OrUnset, Switch, is_off, parse_text
+from proxy.messages.reasons import CONNECT
 
 
 def _off_is(empty: object, written: Any) -> BeforeValidator:
@@ -64,6 +65,19 @@ class RoutePolicy(Settings):
     """Whether the caller's Host goes upstream. Default: only to loopback and unix endpoints."""
     forwarded_headers: Switch = True
     """Whether X-Forwarded-For, -Proto and -Host are added. Default: on."""
+
+    def connect_wait(self, method: bytes, is_grpc: bool) -> float:
+        """Unless it is written, a call that a fallback could answer is not kept waiting for long."""
+        if self.retry is None or not self.retry.connect_wait:
+            return 0.0
+        could_fall_back = any(
+            CONNECT in step.answered_outcomes
+            and method in step.answered_methods
+            and (step.route or not is_grpc)
+            for step in self.fallback
+        )
+        is_written = "connect_wait" in self.retry.model_fields_set
+        return 1.0 if could_fall_back and not is_written else self.retry.connect_wait
 
     @field_validator("*", mode="wrap")
     @classmethod

@@ -11,17 +11,17 @@ A handler turns a request into an outcome. A stage wraps a handler and is one; n
 from collections.abc import Awaitable, Callable
 
 from proxy.messages.bodies import Allowance, BrokenStream, Replay, Stream
-from proxy.messages.call import Attempt, Call, Caller, Timeouts
+from proxy.messages.call import Call, Caller, Timeouts
 from proxy.messages.headers import NO_HEADERS, Headers
 from proxy.messages.outcomes import Failure, Outcome, Response
 from proxy.messages.request import Request
+from proxy.messages.verdict import Verdict
 
 Handler = Callable[[Request, Call], Awaitable[Outcome]]
 
 __all__ = [
     "NO_HEADERS",
     "Allowance",
-    "Attempt",
     "BrokenStream",
     "Call",
     "Caller",
@@ -34,4 +34,5 @@ __all__ = [
     "Response",
     "Stream",
     "Timeouts",
+    "Verdict",
 ]

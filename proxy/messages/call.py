@@ -7,6 +7,7 @@ from proxy.messages.bodies import Replay
 from proxy.messages.outcomes import Outcome, Response
 from proxy.messages.reasons import TIMEOUT
 from proxy.messages.request import Request
+from proxy.messages.verdict import Verdict
 from proxy.timing import NEVER
 
 _LISTED_ATTEMPTS: Final = 100
@@ -40,17 +41,10 @@ class Timeouts:
         self.attempt = attempt
         self.connect = connect
         self.idle = idle
+        self.when_quiet: Timeouts | None = None  # For a tunnel or an event stream.
 
 
 _UNROUTED: Final = Timeouts(NEVER, NEVER, NEVER, 60.0)
-
-
-class Attempt:
-    def __init__(self, reason: str, started: float, seconds: float, endpoint: str) -> None:
-        self.reason = reason
-        self.started = started
-        self.seconds = seconds
-        self.endpoint = endpoint  # For logs and traces; never shown to the caller.
 
 
 class Call:
@@ -62,6 +56,7 @@ class Call:
         self.upload = upload
         self.id = b""
         self.route = ""  # The route that matched, also while a fallback route runs.
+        self.is_delivery = False  # Of a queued write, which may fail by its own fault any number of times.
         self.inform: Callable[[Response], None] | None = None  # Passes a 1xx on to the caller.
 
         # What the caller asked for.
@@ -74,8 +69,9 @@ class Call:
         self.timeouts: Timeouts = _UNROUTED
         self.entered = started
         self.is_probe = False
+        self.verdict: Verdict | None = None  # Of the attempt whose outcome is being returned.
 
-        self.attempts: list[Attempt] = []  # The first hundred.
+        self.attempts: list[Verdict] = []  # The first hundred.
         self.attempt_count = 0
         self.hedges = 0
         self.resent_for_free = False  # After a stale connection.
@@ -88,6 +84,7 @@ class Call:
         self.timeouts = timeouts
         self.entered = now
         self.is_probe = False
+        self.verdict = None
 
     def counted_from(self, moment: float) -> float:
         """`moment`, or the last movement of the upload if that came later."""
@@ -114,11 +111,12 @@ class Call:
             and now + 1e-6 >= self.caller_deadline
         )
 
-    def record(self, request: Request, attempt: Attempt, sent: bool) -> None:
+    def record(self, request: Request, attempt: Verdict) -> None:
+        self.verdict = attempt
         self.attempt_count += 1
         if self.attempt_count <= _LISTED_ATTEMPTS:
             self.attempts.append(attempt)
-        if sent:
+        if attempt.sent:
             self.note_sent(request, attempt.reason)
 
     def note_sent(self, request: Request, reason: str) -> None:

@@ -36,6 +36,12 @@ class Response:
         """Whoever is at fault: a 4xx too, and any gRPC status but OK."""
         return self.status >= 400 or self.reason != _STATUS_TEXT[self.status]
 
+    @property
+    def may_be_quiet(self) -> bool:
+        """Whether it opens a tunnel or an event stream, for which silence is normal."""
+        kind = self.headers.get(b"content-type") or b""
+        return self.tunnel is not None or kind.lower().startswith(b"text/event-stream")
+
     def replace(
         self,
         *,

@@ -9,6 +9,8 @@ from random import Random
 from typing import Final
 
 from proxy.config.upstream import EjectSettings
+from proxy.messages.verdict import NOBODY, Verdict
+from proxy.policy.latency import Latency
 from proxy.timing import NEVER
 
 _NOISE: Final = 0.002  # Differences in latency below this mean nothing.
@@ -16,6 +18,7 @@ _TIE: Final = 2.0  # Costs within this factor count as equal, so that like endpo
 _MEMORY: Final = 5.0  # An endpoint that gets no calls loses its bad name over a few times this.
 _FAILURE_PENALTY: Final = 10.0
 _HEALTHY_FAILURE_SHARE: Final = 0.2
+_ODD_ERROR_SHARE: Final = 0.5  # Above that of the other endpoint.
 _LONGEST_EJECTION: Final = 30.0
 _RAMP: Final = 1.0
 
@@ -25,8 +28,9 @@ class Score:
 
     def __init__(self) -> None:
         self.in_flight = 0
-        self.latency = 0.0  # A moving average.
-        self.failure_share = 0.0  # Likewise.
+        self.latency = Latency()
+        self.failure_share = 0.0  # A moving average.
+        self.error_share = 0.0  # Likewise, of answers that were no success, such as a 404 or a 429.
         self.streak = 0  # Failures in a row.
         self.ejected_until = -NEVER
         self.on_trial = False  # From an ejection until the next success: it gets one call at a time.
@@ -42,7 +46,8 @@ class Score:
         if self.in_flight == 0:
             if now - self._ended_at > _NOISE * 50:
                 fade = self._fade(now)
-                self.latency *= fade
+                self.latency.mean *= fade
+                self.error_share *= fade
                 self.failure_share *= fade
             self._unanswered = 0
         self.in_flight += 1
@@ -50,25 +55,23 @@ class Score:
         if self._unanswered == 2:
             self._silent_since = now
 
-    def end(self, seconds: float, now: float) -> None:
-        """With no verdict. The call still shows that an answer takes at least this long."""
+    def end(self, verdict: Verdict, now: float) -> None:
         self.in_flight -= 1
         self._ended_at = now
-        if seconds > self.latency:
-            self.latency += (seconds - self.latency) * 0.3
-
-    def succeed(self, seconds: float, now: float) -> None:
-        self.in_flight -= 1
-        self._ended_at = now
+        seconds = verdict.waited
+        # The first answer paid for a connection. Any other ending shows only that one takes longer.
+        if self._has_answered if verdict.is_success else seconds > self.latency.mean:
+            self.latency.record(seconds)
+        if verdict.fault != NOBODY:
+            return
         self._unanswered = 0
         self.streak = 0
-        if self._has_answered:  # The first answer paid for a connection, and says little about the next.
-            self.latency += (seconds - self.latency) * (0.3 if self.latency else 1.0)
         self._has_answered = True
         self.failure_share *= 0.9
+        self.error_share = self.error_share * 0.9 + (0.0 if verdict.is_success else 0.1)
         if self.on_trial and now >= self.ejected_until:
             self.on_trial = False
-            self.latency = seconds
+            self.latency.mean = seconds
             self.failure_share = 0.0
             self._repeats = 0
             self._returned_at = now
@@ -98,12 +101,16 @@ class Score:
     def cost(self, now: float) -> float:
         """Its latency, made worse by recent failures, and for a moment after an ejection."""
         fade = self._fade(now)
-        latency = self.latency * fade
+        latency = self.latency.mean * fade
         # One late answer may be a slow request. Two in a row, with none since, is a stalled endpoint.
         if self._unanswered >= 2 and self.in_flight:
             latency = max(latency, now - self._silent_since)
         cost = (latency + _NOISE) * (1 + _FAILURE_PENALTY * self.failure_share * fade)
         return cost / min(0.1 + (now - self._returned_at) / _RAMP, 1.0)
+
+    def errors(self, now: float) -> float:
+        share = self.error_share + self.failure_share
+        return share * self._fade(now) if share > _ODD_ERROR_SHARE else 0.0
 
     def _fade(self, now: float) -> float:
         return 1.0 if self.in_flight else math.exp((self._ended_at - now) / _MEMORY)
@@ -118,6 +125,10 @@ def two_of(count: int, random: Random) -> tuple[int, int]:
 def prefers_second(first: Score, second: Score, now: float) -> bool:
     if first.on_trial:
         return False
+    # Errors are quick, so an endpoint that gives little else would look the cheapest and the least busy.
+    odd = first.errors(now) - second.errors(now)
+    if abs(odd) > _ODD_ERROR_SHARE:
+        return odd > 0
     ratio = first.cost(now) / second.cost(now)
     if 1 / _TIE < ratio < _TIE:
         ratio = 1.0

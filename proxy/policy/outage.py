@@ -1,70 +1,105 @@
-"""Tells a route that is down from one that only fails often.
+"""Tells a route that is down from one that only fails often, and paces the probes while it is.
 
-Errors usually come quicker than answers. So the latest calls may all have failed while their
-siblings are still on the way to success, and calls from before an outage go on succeeding well into
-it. What counts is a run of failures in which no call that began during the run has succeeded.
+Failures say little, since one caller can make any number of them. A route is down when its successes
+stop. The evidence is the smaller of two surprises, in natural logarithms: that this many calls failed
+in a row, given how many usually do; and that none succeeded, given how many were due in that time.
+
+Answers and errors take different times, so calls are put in the order in which they began. Only the
+success of one that began during a run of failures ends that run.
 """
 
+import math
 from typing import Final
 
+from proxy.policy.latency import Latency
+from proxy.policy.suspects import Suspects, Traits
 from proxy.timing import NEVER
 
-DOWN_AFTER_FAILURES: Final = 20
-DOWN_AFTER_SECONDS: Final = 0.2
+_EVIDENCE: Final = 9.0  # One chance in 8,000. No single failure counts for more than 1.
+_MEMORY: Final = 16  # Successes.
+_UNKNOWN_RUN: Final = 1.7  # With no history, this makes it 20 failures.
+
+BLIP: Final = 0.1  # No shorter trouble is an outage, and no two probes are closer.
+LONGEST_PAUSE: Final = 2.0
+_PAUSE_PER_AGE: Final = 0.25
+_REFUSALS_PER_PROBE: Final = 35
 
 
 class Run:
-    """Failures that began at `began`.
+    """Failures with no success between them."""
 
-    It is judged by the usual latency before it, since the last calls to succeed in an outage are the slowest.
-    """
-
-    def __init__(self, began: float, usual_latency: float) -> None:
+    def __init__(self, began: float, now: float, latency: float, traits: Traits) -> None:
         self.began = began
-        self.telling_at = began + 2 * usual_latency  # By then, a call begun in the run could have succeeded.
-        self.verdict_after = max(DOWN_AFTER_SECONDS / 2, 1.5 * usual_latency)
-        self.attempts = 0  # Those that failed and were up for a retry.
-        self.doubted_at = NEVER  # When there had been enough of them to suggest an outage.
-        self.is_over = False
+        self.noticed_at = now
+        self.latency = latency  # From before it, since the last calls to succeed are the slowest.
+        self.suspects = Suspects(traits)
+        self.failures = 0
+        self.slowest = 0.0
+        self.reaches_upstream = True  # Whether the latest one did.
+        self.unanswered_since = NEVER  # The first probe since then.
+
+    def pause(self, since: float, refusals: int) -> float:
+        """Before the next probe. It is short where that adds little to the load, or nothing."""
+        if refusals >= _REFUSALS_PER_PROBE or not self.reaches_upstream:
+            return BLIP
+        return min(max((since - self.began) * _PAUSE_PER_AGE, BLIP), LONGEST_PAUSE)
+
+    def seems_over(self, now: float) -> bool:
+        """A probe that has far outlasted every failure, and whose answer is not overdue, is being served."""
+        return 2 * self.slowest < now - self.unanswered_since < 2 * self.latency
 
 
 class OutageWatch:
-    def __init__(self) -> None:
-        self.succeeded_at = -NEVER
-        self.usual_latency = 0.0
-        self._run: Run | None = None
+    def __init__(self, latency: Latency) -> None:
+        self.run: Run | None = None
+        self._latency = latency
+        self._usual_run = _UNKNOWN_RUN  # Failures from one success to the next.
+        self._usual_gap = 0.0  # Seconds, likewise.
+        self._gaps = 0
+        self._succeeded_at = -NEVER
+        self._proven_at = -NEVER  # When the newest call to succeed began.
 
-    def succeed(self, seconds: float, now: float) -> None:
-        self.usual_latency += (seconds - self.usual_latency) * (0.1 if self.usual_latency else 1.0)
-        if self._run is not None and now - seconds + 1e-6 >= self._run.began:
-            self.start_over()
+    @property
+    def telling_failures(self) -> int:
+        """How many in a row would be too many to be chance."""
+        return math.ceil(_EVIDENCE / min(math.log1p(1 / max(self._usual_run, 0.1)), 1.0))
 
-    def fail(self, began: float) -> Run:
-        if self._run is None:
-            self._run = Run(began, self.usual_latency)
-        return self._run
+    def succeed(self, began: float, now: float) -> bool:
+        """Whether that ended a run."""
+        run = self.run
+        if run is not None and began + 1e-6 < run.began:
+            return False
+        failures = 0 if run is None else run.failures
+        # Quick to learn that failures are common, since each mistake until then turns calls away.
+        self._usual_run += (failures - self._usual_run) / (4 if failures > self._usual_run else _MEMORY)
+        if self._succeeded_at != -NEVER:
+            self._gaps = min(self._gaps + 1, _MEMORY)
+            gap = min(now - self._succeeded_at, LONGEST_PAUSE)  # An idle hour says nothing of a busy one.
+            self._usual_gap += (gap - self._usual_gap) / self._gaps
+        self._succeeded_at = now
+        self._proven_at = max(self._proven_at, began)
+        self.run = None
+        return run is not None
 
-    def start_over(self) -> None:
-        if self._run is not None:
-            self._run.is_over = True
-            self._run = None
+    def fail(self, began: float, now: float, traits: Traits, took: float | None) -> None:
+        """`took` is how long the upstream took to fail the last attempt, or None if that was not sent."""
+        if began + 1e-6 < self._proven_at:
+            return
+        run = self.run
+        if run is None:
+            run = self.run = Run(began, now, self._latency.mean, traits)
+        run.suspects.add(traits)
+        run.failures += 1
+        run.slowest = max(run.slowest, took or 0.0)
+        run.reaches_upstream = took is not None
+        run.unanswered_since = NEVER
 
-    def is_down(self, failures_in_a_row: int, now: float) -> bool:
-        return (
-            failures_in_a_row >= DOWN_AFTER_FAILURES
-            and now - self.succeeded_at >= DOWN_AFTER_SECONDS
-            and self._run is not None
-            and now >= self._run.telling_at
-        )
-
-    def doubt(self, call_began: float, now: float) -> Run | None:
-        """Counts an attempt that is up for a retry, and returns the run if it looks like an outage.
-
-        Retries would then triple the load and delay the trip. They wait for its `verdict_after`, and are
-        sent only if the run is over by then.
-        """
-        run = self.fail(call_began)
-        run.attempts += 1
-        if run.attempts == DOWN_AFTER_FAILURES:
-            run.doubted_at = now
-        return run if run.attempts >= DOWN_AFTER_FAILURES else None
+    def judge(self, now: float) -> str:
+        """Why the route is down, or "" if it is not."""
+        run = self.run
+        if run is None or run.failures < self.telling_failures or now + 1e-6 < run.noticed_at + BLIP:
+            return ""
+        caution = _MEMORY / max(self._gaps, 1)  # A few successes may have been quick, or close, by chance.
+        if now - run.began < min(caution, 2.0) * run.latency + caution * _EVIDENCE * self._usual_gap:
+            return ""
+        return f"{run.failures} calls failed in a row, and none has succeeded for {now - run.began:.1f}s"

@@ -1,13 +1,8 @@
-"""When a circuit should open: on thresholds if any is written, and otherwise when the route is down.
-
-A failure rate is a poor default. With 60% of calls failing it keeps the circuit open, and turns away
-the 40% that would have succeeded.
-"""
+"""When a circuit with written thresholds should open, as in Hystrix and Resilience4j."""
 
 from typing import Final
 
 from proxy.config.resilience import BreakerSettings, CallCount, Rates
-from proxy.policy.outage import OutageWatch
 from proxy.policy.windows import CountWindow, TimeWindow, Window
 from proxy.timing import NEVER
 
@@ -21,8 +16,6 @@ class TripRule:
         self.rates: Rates = _DEFAULT_RATES
         self.window: Window = _window(self.rates)
         self.streak = 0  # Failures in a row.
-        self.watch = OutageWatch()
-        self.automatic = True
         self._by_rates = False
         self._streak_limit: int | None = None
         self._slow_after = NEVER
@@ -40,26 +33,16 @@ class TripRule:
         self._streak_limit = settings.consecutive_failures
         self._slow_after = NEVER if rates.slow_after is None else rates.slow_after
         self._probes = settings.probes
-        self.automatic = settings.is_automatic
 
     def start_over(self, probing: bool) -> None:
         self.window = CountWindow(self._probes) if probing else _window(self.rates)
         self.streak = 0
-        self.watch.start_over()
 
     def record(self, failed: bool, seconds: float, now: float) -> None:
         self.window.record(failed, seconds > self._slow_after, now)
-        if failed:
-            self.streak += 1
-            self.watch.fail(now - seconds)
-        else:
-            self.streak = 0
-            self.watch.succeed(seconds, now)
+        self.streak = self.streak + 1 if failed else 0
 
     def judge(self, now: float) -> str:
-        if self.automatic:
-            down = self.streak > 0 and self.watch.is_down(self.streak, now)
-            return f"{self.streak} calls failed in a row, and none begun since has succeeded" if down else ""
         if self._streak_limit is not None and self.streak >= self._streak_limit:
             return f"{self.streak} calls failed in a row (the limit is {self._streak_limit})"
         return self._judge_rates("calls", now) if self._by_rates and self._has_enough(now) else ""

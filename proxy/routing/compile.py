@@ -9,7 +9,6 @@ from proxy.messages import Allowance, Handler
 from proxy.routing.instruments import Instruments
 from proxy.stages.admit import Admit
 from proxy.stages.breaker import Guard
-from proxy.stages.budget import Deposit
 from proxy.stages.concurrency import Concurrency
 from proxy.stages.expect import Expect
 from proxy.stages.forward import Forward
@@ -38,16 +37,13 @@ class Compiler:
     def guarded(self, route: RouteSettings, state: RouteState, upstream: Upstream) -> Handler:
         """The route's own try at its upstream: all that lies inside its fallbacks."""
         clock = self.clock
-        handler: Handler = Forward(route, upstream, clock).handle
+        expect = Expect(route.expect, clock, self.allowance) if route.expect else None
+        handler: Handler = Forward(route, state, upstream, expect, clock).handle
         handler = self.instruments.around_attempt(route.name, handler)
-        if route.expect:
-            handler = Expect(route.expect, handler, clock, self.allowance)
         if route.hedge:
             handler = Hedge(route.hedge, route.idempotent, state, handler, clock).handle
         if route.retry:
             handler = Retry(route.retry, route, state, upstream, handler, clock, self.random).handle
-        if route.retry or route.hedge:
-            handler = Deposit(state.budget, handler).handle
         if route.concurrency and state.permits:
             handler = Concurrency(route.concurrency, state.permits, handler, clock).handle
         if route.breaker and state.breaker:

@@ -3,6 +3,7 @@
 from proxy.config.load import ConcurrencySettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response, Stream
 from proxy.messages.reasons import OVERLOADED, TIMEOUT
+from proxy.messages.verdict import UPSTREAM
 from proxy.stages.permits import Permits
 from proxy.timing import Clock
 
@@ -23,16 +24,18 @@ class Concurrency:
             ):
                 return Failure(OVERLOADED, "The route is running as many calls as it may", retry_after=1.0)
 
-        began, load = self._clock(), permits.taken
+        load = permits.taken
         try:
             outcome = await self._inner(request, call)
         except BaseException:
             permits.give_back()
             raise
-        # An error's latency says nothing about a queue, unless it is a timeout.
-        if permits.adaptive is not None and (not outcome.failed or outcome.reason == TIMEOUT):
-            now = self._clock()
-            permits.adaptive.record(call.waited_on_upstream(began, now), load, outcome.reason == TIMEOUT, now)
+        verdict = call.verdict
+        if permits.adaptive is not None and verdict is not None:
+            # An error's latency says nothing about a queue, unless it is a timeout.
+            timed_out = verdict.fault == UPSTREAM and verdict.reason == TIMEOUT
+            if verdict.is_success or timed_out:
+                permits.adaptive.record(verdict.waited, load, timed_out, self._clock())
         if isinstance(outcome, Response) and isinstance(outcome.body, Stream):
             outcome.body.on_close(permits.give_back)
         else:

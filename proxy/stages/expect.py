@@ -8,7 +8,7 @@ import zlib
 from typing import Final
 
 from proxy.config.fallback import ExpectSettings
-from proxy.messages import Allowance, BrokenStream, Call, Failure, Handler, Outcome, Request, Response, Stream
+from proxy.messages import Allowance, BrokenStream, Failure, Outcome, Request, Response, Stream
 from proxy.messages.headers import tokens
 from proxy.messages.kept_bodies import Held
 from proxy.messages.reasons import BAD_BODY, TIMEOUT
@@ -19,19 +19,23 @@ _WITHOUT_WHOLE_BODY: Final = (204, 205, 206)
 
 
 class Expect:
-    def __init__(self, settings: ExpectSettings, inner: Handler, clock: Clock, allowance: Allowance) -> None:
+    def __init__(self, settings: ExpectSettings, clock: Clock, allowance: Allowance) -> None:
         self._wanted: object = settings.json_
         self._limit = settings.max_size
-        self._inner = inner
         self._clock = clock
         self._allowance = allowance
         self._reserve = Allowance(settings.max_size)
 
-    async def __call__(self, request: Request, call: Call) -> Outcome:
-        if call.is_grpc:
-            return await self._inner(request, call)
-        started = self._clock()
-        response = await self._inner(_asking_for_readable_codings(request), call)
+    def prepare(self, request: Request) -> Request:
+        """A browser also offers brotli and zstd, in which a failure would pass unseen."""
+        offered = tokens(request.headers.get(b"accept-encoding"))
+        readable = [coding for coding in offered if coding.partition(b";")[0].strip() in _READABLE]
+        if len(readable) == len(offered):
+            return request
+        accepted = b", ".join(readable) or b"identity"
+        return request.replace(headers=request.headers.set(b"Accept-Encoding", accepted))
+
+    async def check(self, request: Request, response: Outcome, deadline: float) -> Outcome:
         if not isinstance(response, Response) or not _has_verdict(request, response):
             return response
         body = response.body
@@ -39,7 +43,6 @@ class Expect:
             return self._judged(response, body)
 
         held = Held(body, self._limit, self._allowance)
-        deadline = call.attempt_deadline(started)
         try:
             async with asyncio.timeout(None if deadline == NEVER else deadline - self._clock()):
                 whole = await held.fill(self._reserve)
@@ -64,22 +67,12 @@ class Expect:
         return response.replace(headers=headers, reason=BAD_BODY)
 
 
-def _asking_for_readable_codings(request: Request) -> Request:
-    """A browser also offers brotli and zstd, in which a failure would pass unseen."""
-    offered = tokens(request.headers.get(b"accept-encoding"))
-    readable = [coding for coding in offered if coding.partition(b";")[0].strip() in _READABLE]
-    if len(readable) == len(offered):
-        return request
-    accepted = b", ".join(readable) or b"identity"
-    return request.replace(headers=request.headers.set(b"Accept-Encoding", accepted))
-
-
 def _has_verdict(request: Request, response: Response) -> bool:
     return (
         200 <= response.status < 300
         and response.status not in _WITHOUT_WHOLE_BODY
         and request.method not in (b"HEAD", b"OPTIONS")
-        and not (response.headers.get(b"content-type") or b"").lower().startswith(b"text/event-stream")
+        and not response.may_be_quiet
     )
 
 

@@ -1,14 +1,18 @@
-"""The innermost stage: one attempt, on one of the upstream's endpoints."""
+"""The innermost stage: one attempt, on one of the upstream's endpoints, and its verdict."""
 
 import re
 from functools import partial
 from typing import Final
 
 from proxy.config.route import RouteSettings
-from proxy.messages import Attempt, Call, Failure, Outcome, Replay, Request, Response, Stream
-from proxy.messages.reasons import BAD_REQUEST, CANCELLED, CONNECT, GRPC_FAILURES, TIMEOUT
+from proxy.messages import Call, Failure, Outcome, Replay, Request, Response, Stream, Verdict
+from proxy.messages.reasons import CONNECT, TIMEOUT
+from proxy.messages.verdict import NOBODY, UPSTREAM
 from proxy.policy.resend import is_repeatable, may_resend
-from proxy.stages.grpc import Messages, settle, with_deadline
+from proxy.stages.expect import Expect
+from proxy.stages.grpc import settle, with_deadline
+from proxy.stages.judge import judge, judge_body
+from proxy.stages.state import RouteState
 from proxy.timing import Clock
 from proxy.upstream.endpoint import Endpoint
 from proxy.upstream.group import Upstream
@@ -17,7 +21,12 @@ _ABSOLUTE_URL: Final = re.compile(rb"(https?)://([^/?#]*)(.*)", re.IGNORECASE)
 
 
 class Forward:
-    def __init__(self, route: RouteSettings, upstream: Upstream, clock: Clock) -> None:
+    def __init__(
+        self, route: RouteSettings, state: RouteState, upstream: Upstream, expect: Expect | None, clock: Clock
+    ) -> None:
+        self._latency = state.latency
+        self._budget = state.budget
+        self._expect = expect
         self._upstream = upstream
         self._idempotent = route.idempotent
         self._preserve_host = route.preserve_host
@@ -29,13 +38,15 @@ class Forward:
     async def handle(self, request: Request, call: Call) -> Outcome:
         started = self._clock()
         if started >= call.deadline:
-            return Failure(TIMEOUT, "The time ran out before the request could be sent")
+            late = Failure(TIMEOUT, "The time ran out before the request could be sent")
+            call.verdict = judge(late, call, started, started, "")
+            return late
         endpoint = self._upstream.choose(call, started)
         if isinstance(endpoint, Failure):
             if self._upstream.discovery.is_pending:
                 await self._upstream.discovery.wait_for_first_answer(call.deadline)
                 return await self.handle(request, call)
-            call.record(request, Attempt(CONNECT, started, 0.0, ""), False)
+            call.record(request, judge(endpoint, call, started, started, ""))
             return endpoint
 
         if (
@@ -46,6 +57,8 @@ class Forward:
             request.body.stop_keeping()
         if call.is_grpc:
             request = with_deadline(request, call, started)
+        elif self._expect is not None:
+            request = self._expect.prepare(request)
         host = self.host_for(request, endpoint)
         call.endpoint = endpoint.name
         endpoint.attempts += 1
@@ -62,21 +75,14 @@ class Forward:
             if call.is_grpc:
                 may_hold = call.is_probe or is_repeatable(request, self._idempotent)
                 outcome = await settle(outcome, call, started, may_hold, self._clock)
+            elif self._expect is not None:
+                outcome = await self._expect.check(request, outcome, call.attempt_deadline(started))
         except BaseException:
-            now = self._clock()
-            call.record(request, Attempt(CANCELLED, started, now - started, endpoint.name), True)
-            endpoint.score.end(call.waited_on_upstream(started, now), now)
+            self._conclude(request, call, None, endpoint, started)
             raise
 
-        now = self._clock()
-        sent = outcome.sent if isinstance(outcome, Failure) else True
-        call.record(request, Attempt(outcome.reason, started, now - started, endpoint.name), sent)
-        seconds = call.waited_on_upstream(started, now)
-        if isinstance(outcome, Failure):
-            self._score_failure(endpoint, outcome, call, seconds, now)
-            return outcome
-        self._score_response(endpoint, outcome, seconds, now)
-        if outcome.status == 201 or 300 <= outcome.status < 400:
+        self._conclude(request, call, outcome, endpoint, started)
+        if isinstance(outcome, Response) and (outcome.status == 201 or 300 <= outcome.status < 400):
             return _map_location(outcome, request, call, endpoint, host)
         return outcome
 
@@ -85,32 +91,41 @@ class Forward:
         preserve = endpoint.is_loopback if self._preserve_host is None else self._preserve_host
         return self._fixed_host or (request.host if preserve and request.host else endpoint.authority)
 
-    def _score_failure(
-        self, endpoint: Endpoint, failure: Failure, call: Call, seconds: float, now: float
+    def _conclude(
+        self, request: Request, call: Call, outcome: Outcome | None, endpoint: Endpoint, started: float
     ) -> None:
-        endpoint.score.end(seconds, now)
-        if failure.reason == CONNECT:
-            self._upstream.mark_unreachable(endpoint, failure, call.timeouts.connect)
-        elif failure.reason != BAD_REQUEST and not call.caller_gave_up(failure, now):
+        now = self._clock()
+        verdict = judge(outcome, call, started, now, endpoint.name)
+        call.record(request, verdict)
+        streak = endpoint.score.streak
+        endpoint.score.end(verdict, now)
+        if verdict.is_success:
+            self._latency.record(verdict.waited)
+            self._budget.earn(now)
+        elif isinstance(outcome, Failure) and verdict.reason == CONNECT:
+            self._upstream.mark_unreachable(endpoint, outcome, call.timeouts.connect)
+        elif verdict.fault == UPSTREAM:
             self._upstream.blame(endpoint, now)
-
-    def _score_response(self, endpoint: Endpoint, response: Response, seconds: float, now: float) -> None:
+        if not isinstance(outcome, Response):
+            return
         if endpoint.unreachable is not None:
             self._upstream.mark_reachable(endpoint)
-        if response.failed:
-            endpoint.score.end(seconds, now)
-            self._upstream.blame(endpoint, now)
-            return
-        streak = endpoint.score.streak
-        endpoint.score.succeed(seconds, now)
-        if isinstance(response.body, Stream) and response.tunnel is None:
-            response.body.on_close(partial(self._score_body, endpoint, response.body, streak))
+        body = outcome.body
+        if isinstance(body, Stream):
+            if call.timeouts.when_quiet is not None and body.length is None and outcome.may_be_quiet:
+                call.timeouts = call.timeouts.when_quiet
+            if verdict.fault == NOBODY and outcome.tunnel is None:
+                verdict.on_end = []
+                body.on_close(partial(self._conclude_body, verdict, body, endpoint, streak))
 
-    def _score_body(self, endpoint: Endpoint, body: Stream, streak_before: int) -> None:
-        is_broken = body.broken is not None and body.broken.reason != BAD_REQUEST
-        if is_broken or (isinstance(body, Messages) and body.ending in GRPC_FAILURES):
+    def _conclude_body(self, verdict: Verdict, body: Stream, endpoint: Endpoint, streak_before: int) -> None:
+        listeners, verdict.on_end = verdict.on_end, None
+        broke = judge_body(body)
+        if broke:
             endpoint.score.streak = max(endpoint.score.streak, streak_before)  # Its head was no success.
             self._upstream.blame(endpoint, self._clock())
+        for listener in listeners or ():
+            listener(broke)
 
 
 def _map_location(

@@ -9,11 +9,10 @@ from typing import Any
 
 from proxy.config.load import HedgeSettings
 from proxy.config.resilience import Idempotent
-from proxy.messages import Call, Handler, Outcome, Request, Response
-from proxy.policy.hedging import RecentLatency
+from proxy.messages import Call, Handler, Outcome, Request, Response, Verdict
 from proxy.policy.resend import may_hedge
 from proxy.stages.state import RouteState
-from proxy.timing import Clock
+from proxy.timing import NEVER, Clock
 
 
 class _Race:
@@ -21,6 +20,7 @@ class _Race:
         self.task = task
         self.first_is_running = True
         self.second: asyncio.Task[Outcome] | None = None
+        self.second_verdict: Verdict | None = None
         self.interrupted = False
 
     def drop_second(self) -> None:
@@ -36,7 +36,7 @@ class Hedge:
         self._after = None if isinstance(settings.after, str) else settings.after
         self._idempotent = idempotent
         self._state = state
-        self._latency = state.recent_latency = state.recent_latency or RecentLatency()
+        self._latency = state.latency
         self._inner = inner
         self._clock = clock
 
@@ -46,7 +46,7 @@ class Hedge:
             return await self._inner(request, call)
 
         began = self._clock()
-        after = self._latency.p95 if self._after is None else self._after
+        after = self._after or (self._latency.p95 if self._latency.knows_p95 else NEVER)
         task = asyncio.current_task()
         assert task is not None
         race = _Race(task)
@@ -65,10 +65,9 @@ class Hedge:
             if timer is not None:
                 timer.cancel()
 
-        outcome = first if first is not None and race.second is None else await self._settle(race, first)
-        if self._after is None and _is_good(outcome):
+        if first is None:  # It would have taken longer still, and the percentile must know.
             self._latency.record(self._clock() - began)
-        return outcome
+        return first if first is not None and race.second is None else await self._settle(race, first, call)
 
     def _start_second(self, race: _Race, request: Request, call: Call) -> None:
         state = self._state
@@ -79,14 +78,16 @@ class Hedge:
 
     async def _run_second(self, race: _Race, request: Request, call: Call) -> Outcome:
         outcome = await self._inner(request, call)
+        race.second_verdict = call.verdict
         if race.first_is_running and _is_good(outcome):
             race.interrupted = True
             race.task.cancel()
         return outcome
 
-    async def _settle(self, race: _Race, first: Outcome | None) -> Outcome:
+    async def _settle(self, race: _Race, first: Outcome | None, call: Call) -> Outcome:
         """The first good answer or, if both attempts fail, the first one's failure."""
         assert race.second is not None
+        first_verdict = call.verdict
         if first is not None and _is_good(first):
             race.drop_second()
             return _marked(first)
@@ -99,10 +100,12 @@ class Hedge:
             raise
         if first is not None and not _is_good(second):
             second.close()
+            call.verdict = first_verdict
             return _marked(first)
         if first is not None:
             first.close()
         self._state.traffic.hedges_won += 1
+        call.verdict = race.second_verdict
         return _marked(second)
 
 

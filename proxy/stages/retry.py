@@ -8,10 +8,11 @@ from typing import Final
 from proxy.config.resilience import RetrySettings
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response, Stream, grpc
-from proxy.messages.reasons import BAD_REQUEST, CONNECT, RESET, TIMEOUT
+from proxy.messages.reasons import BAD_REQUEST, CONNECT, TIMEOUT
 from proxy.policy.backoff import backoff, retry_after
 from proxy.policy.resend import may_resend
 from proxy.policy.strategy import Strategy
+from proxy.stages.judge import judge
 from proxy.stages.state import RouteState
 from proxy.timing import TICK, Clock
 from proxy.upstream.group import Upstream
@@ -35,6 +36,8 @@ class Retry:
         self._on = settings.on
         self._attempts = settings.attempts if isinstance(settings.attempts, int) else None
         self._strategy = None if settings.strategy is None else Strategy(settings.strategy, route.name)
+        self._route = route
+        self._waits_for_restart = bool(settings.connect_wait)
         self._idempotent = route.idempotent
         self._state = state
         self._upstream = upstream
@@ -59,18 +62,11 @@ class Retry:
     async def _recover(self, request: Request, call: Call, outcome: Outcome) -> Outcome:
         attempts = 1
         reasons: list[str] = []
-        connect_wait = self._settings.connect_wait or 0.0
         try:
-            while self._is_in_question(outcome) and self._may_go_on(request, call, outcome):
-                if outcome.reason == CONNECT and connect_wait > 0 and self._upstream.is_unreachable():
-                    began = self._clock()
-                    reachable = await self._upstream.wait_until_reachable(
-                        min(began + connect_wait, call.deadline)
-                    )
-                    connect_wait -= max(self._clock() - began, TICK)
-                    if not reachable:
-                        continue
-                else:
+            while self._is_in_question(outcome) and self._may_go_on(request, call):
+                if not await self._outwaits_restart(request, call, outcome):
+                    if self._attempts is not None and self._is_down(outcome):
+                        break
                     reasons = [*reasons[1 - _REMEMBERED_REASONS :], outcome.reason]
                     if not await self._pause(request, call, outcome, attempts, reasons):
                         break
@@ -83,12 +79,21 @@ class Retry:
             raise
         return self._conclude(outcome, call, attempts)
 
-    def _may_go_on(self, request: Request, call: Call, outcome: Outcome) -> bool:
+    def _is_down(self, outcome: Outcome) -> bool:
+        """Whether the wait for a connection has taken the place of further attempts."""
+        return outcome.reason == CONNECT and self._waits_for_restart and self._upstream.is_unreachable()
+
+    async def _outwaits_restart(self, request: Request, call: Call, outcome: Outcome) -> bool:
+        return self._is_down(outcome) and await self._upstream.wait_until_reachable(
+            self._route.connect_wait(request.method, call.is_grpc), call.deadline
+        )
+
+    def _may_go_on(self, request: Request, call: Call) -> bool:
         """What no setting and no strategy overrides."""
-        if isinstance(outcome, Response) and outcome.headers.get(b"x-sidefuse-attempts") is not None:
-            return False  # A sidefuse further on has retried it already.
+        verdict = call.verdict
         return (
-            self._clock() + TICK < call.deadline
+            not (verdict is not None and verdict.was_retried)
+            and self._clock() + TICK < call.deadline
             and self._state.allows_retry()
             and may_resend(request, call, self._idempotent)
         )
@@ -98,9 +103,11 @@ class Retry:
     ) -> bool:
         """Waits until the next attempt is due. False if there is to be none."""
         asked = _asked_wait(outcome, call) if isinstance(outcome, Response) else 0.0
-        spent = (self._attempts is not None and attempts >= self._attempts) or (
-            call.max_attempts is not None and attempts + call.hedges >= call.max_attempts
-        )
+        if attempts == self._attempts:
+            if attempts > 1:
+                self._state.budget.give_up(call.entered)
+            return False
+        spent = call.max_attempts is not None and attempts + call.hedges >= call.max_attempts
         if spent or self._clock() + asked >= call.deadline:
             return False
         # Another endpoint can be tried at once and for free, since nothing was sent to this one.
@@ -120,7 +127,7 @@ class Retry:
             await self._pause_for_best_effort(call, delay, free)
         elif not await self._pause_within_limits(call, outcome, delay, free):
             return False
-        return self._may_go_on(request, call, outcome)
+        return self._may_go_on(request, call)
 
     async def _pause_for_best_effort(self, call: Call, delay: float, free: bool) -> None:
         """An empty budget slows such a call down, and does not end it."""
@@ -134,19 +141,6 @@ class Retry:
         now = self._clock()
         if now + delay >= call.deadline or (outcome.reason == TIMEOUT and self._state.is_congested):
             return False
-        # A refused or reset connection costs the upstream little, and is how a restart looks.
-        breaker = None if outcome.reason in (CONNECT, RESET) else self._state.breaker
-        watch = breaker.outage_watch if breaker is not None and outcome.reason in self._on else None
-        run = None if watch is None else watch.doubt(call.entered, now)
-        if run is not None:
-            due = now + delay
-            until = min(run.doubted_at + delay + run.verdict_after, call.deadline)
-            while not run.is_over:
-                if self._clock() + TICK >= until:
-                    return False
-                await asyncio.sleep(min(max(run.verdict_after / 20, _POLL), until - self._clock()))
-            now = self._clock()
-            delay = max(due - now, 0.0)
         if not free and not self._state.budget.withdraw(now):
             return False
         await asyncio.sleep(delay)
@@ -161,9 +155,13 @@ class Retry:
             and outcome.reason != TIMEOUT
         ):
             outcome.close()
-            return Failure(TIMEOUT, "No attempt succeeded before the deadline", sent=call.sent)
+            late = Failure(TIMEOUT, "No attempt succeeded before the deadline", sent=call.sent)
+            call.verdict = judge(late, call, call.entered, self._clock(), "")
+            return late
         if attempts > 1 and isinstance(outcome, Response):
-            return outcome.replace(headers=outcome.headers.set(b"X-Sidefuse-Attempts", b"%d" % attempts))
+            return outcome.replace(
+                headers=outcome.headers.set(b"X-Sidefuse-Attempts", b"%d" % (attempts + call.hedges))
+            )
         return outcome
 
 

@@ -6,8 +6,8 @@ from proxy.config.resilience import RetrySettings
 from proxy.config.route import RouteSettings
 from proxy.policy.breaker import Breaker, Transition
 from proxy.policy.budget import Budget
-from proxy.policy.hedging import RecentLatency
 from proxy.policy.histogram import Histogram
+from proxy.policy.latency import Latency
 from proxy.policy.rate import TokenBucket
 from proxy.stages.permits import Permits
 from proxy.timing import Clock, Signal
@@ -45,18 +45,18 @@ class RouteState:
         self.breaker_changed = Signal(clock)
         self.bucket = TokenBucket()
         self.permits: Permits | None = None
-        self.recent_latency: RecentLatency | None = None
+        self.latency = Latency()  # Of attempts that succeeded.
         self._on_transition = on_transition
         self._clock = clock
 
     def configure(self, settings: RouteSettings, upstream: str) -> None:
         self.settings = settings
         self.upstream = upstream
-        self.budget.configure((settings.retry or RetrySettings()).budget)
+        self.budget.configure(settings.retry or RetrySettings())
         if settings.breaker is None:
             self.breaker = None
         elif self.breaker is None:
-            self.breaker = Breaker(settings.breaker, self._announce)
+            self.breaker = Breaker(settings.breaker, self.latency, self._announce)
         else:
             self.breaker.configure(settings.breaker)
         if settings.concurrency is None:

@@ -10,6 +10,7 @@ from proxy.timing import NEVER, Clock
 class Timeout:
     def __init__(self, settings: TimeoutSettings, inner: Handler, clock: Clock) -> None:
         self._timeouts = _limits(settings)
+        self._timeouts.when_quiet = _limits(settings.when_quiet)
         self._for_grpc = _limits(settings.for_grpc)
         self._inner = inner
         self._clock = clock

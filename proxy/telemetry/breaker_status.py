@@ -5,7 +5,6 @@ from typing import cast
 
 from proxy.config.resilience import CallCount
 from proxy.policy.breaker import CLOSED, FORCED_CLOSED, FORCED_OPEN, HALF_OPEN, OPEN, Breaker
-from proxy.policy.outage import DOWN_AFTER_FAILURES
 from proxy.telemetry.status import OPEN_STATES, TRANSITIONS, BreakerStatus, State
 from proxy.timing import NEVER
 
@@ -67,8 +66,9 @@ def _summary(breaker: BreakerStatus, now: float) -> str:
 
 def _rule(breaker: Breaker) -> tuple[str, int, float]:
     """In words, and as the fewest calls and the share of them that must fail."""
-    if breaker.rule.automatic:
-        return f"when the route is down: {DOWN_AFTER_FAILURES} failures in a row", DOWN_AFTER_FAILURES, 1.0
+    if breaker.is_automatic:
+        failures = breaker.watch.telling_failures
+        return f"when its usual successes stop, and {failures} calls fail in a row", failures, 1.0
     streak, rates = breaker.settings.consecutive_failures, breaker.rule.rates
     in_a_row = f"after {streak} failures in a row"
     if streak is not None and breaker.settings.rates is None:

@@ -9,8 +9,9 @@ from typing import Final
 from proxy.config.addresses import EndpointUrl
 from proxy.config.upstream import UpstreamSettings
 from proxy.messages import Call, Failure
+from proxy.messages.reasons import OVERLOADED
 from proxy.policy.balancing import prefers_second, two_of
-from proxy.timing import Clock, Signal
+from proxy.timing import NEVER, Clock, Signal
 from proxy.upstream.client import ClientFactory
 from proxy.upstream.discovery import Discovery
 from proxy.upstream.dns import Resolver, resolve
@@ -19,9 +20,11 @@ from proxy.upstream.health import HealthChecks
 
 log: Final = logging.getLogger(__name__)
 
-# How often an unreachable endpoint is tried: while calls wait for it, and while none does.
-_REDIAL_FOR_WAITERS: Final = 0.02
-_REDIAL: Final = 0.5
+# An unreachable endpoint is dialled after a quarter of the time that it has been so, within these bounds.
+_SOONEST_REDIAL: Final = 0.5
+_LATEST_REDIAL: Final = 10.0
+# While calls want one, the upstream's endpoints together are dialled this often.
+_WANTED_REDIAL: Final = 0.02
 
 # Among more endpoints than this, a call draws its two before it looks at all of them.
 _FEW: Final = 8
@@ -45,6 +48,7 @@ class Upstream:
         self._random = random
         self._reachable = Signal(clock)
         self._wanted = Signal(clock)
+        self._missed_since = NEVER  # When a call first found every endpoint unreachable.
         self._redials: dict[Endpoint, asyncio.Task[None]] = {}
         self._closed = False
         self._health = HealthChecks(name, clock)
@@ -75,6 +79,7 @@ class Upstream:
             self._retire(endpoint)
         self._health.watch(self.endpoints, self.settings.health)
         if not self.is_unreachable():
+            self._missed_since = NEVER
             self._reachable.notify()
 
     def close(self) -> None:
@@ -102,8 +107,11 @@ class Upstream:
         if not candidates:
             if not endpoints:
                 return self.discovery.explain_none()
-            if len(self._reachable) and endpoints[0].unreachable is not None:
-                return endpoints[0].unreachable  # Others are waiting already, and this call joins them.
+            # A call dials for itself only if none is waiting already, and if it would hear at once.
+            failure = endpoints[0].unreachable
+            if failure is not None and (len(self._reachable) or failure.error == "connection_timeout"):
+                self._wanted.notify()
+                return failure
             candidates = endpoints
         if call.endpoint:
             tried = {call.endpoint, *[attempt.endpoint for attempt in call.attempts]}
@@ -123,12 +131,15 @@ class Upstream:
     def is_unreachable(self) -> bool:
         return all(endpoint.unreachable is not None for endpoint in self.endpoints)
 
-    async def wait_until_reachable(self, deadline: float) -> bool:
-        """All who wait share one series of connection attempts per endpoint."""
+    async def wait_until_reachable(self, patience: float, deadline: float) -> bool:
+        """All who wait share one series of dials, and their `patience` counts from the first of them."""
+        now = self._clock()
+        self._missed_since = min(self._missed_since, now)
         if not len(self._reachable):
             self._wanted.notify()
             self.discovery.hurry()
-        return await self._reachable.wait(deadline)
+        until = min(self._missed_since + patience, deadline)
+        return now < until and await self._reachable.wait(until)
 
     def blame(self, endpoint: Endpoint, now: float) -> None:
         """Counts a failure against an endpoint, and ejects it if it stands out."""
@@ -159,18 +170,22 @@ class Upstream:
     def mark_reachable(self, endpoint: Endpoint) -> None:
         log.info("endpoint reachable", extra={"upstream": self.name, "endpoint": endpoint.name})
         self._stop_redialling(endpoint)
+        self._missed_since = NEVER
         self._reachable.notify()
 
     async def _redial(self, endpoint: Endpoint, connect_timeout: float) -> None:
+        since = self._clock()
         while True:
-            await self._wanted.wait(
-                self._clock() + (_REDIAL_FOR_WAITERS if len(self._reachable) else _REDIAL)
-            )
+            await asyncio.sleep(_WANTED_REDIAL * len(self._redials) * self._random.uniform(0.5, 1.5))
+            if not len(self._reachable):
+                now = self._clock()
+                await self._wanted.wait(now + min(max((now - since) / 4, _SOONEST_REDIAL), _LATEST_REDIAL))
             failure = await endpoint.client.reach(min(connect_timeout, 10.0))
             if failure is None:
                 self.mark_reachable(endpoint)
                 return
-            endpoint.unreachable = failure
+            if failure.reason != OVERLOADED:  # That is the proxy's own trouble.
+                endpoint.unreachable = failure
 
     def _stop_redialling(self, endpoint: Endpoint) -> None:
         endpoint.unreachable = None

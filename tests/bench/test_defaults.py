@@ -14,5 +14,5 @@ def test_an_upstream_that_is_down_gets_at_most_a_tenth_of_its_load(rate, latency
 @pytest.mark.parametrize(("rate", "latency"), [(20, 0.002), (20, 2), (200, 0.2)])
 def test_an_upstream_that_fails_most_calls_is_not_taken_for_down(rate, latency):
     score = simulate(busy("flaky-60", rate, latency), seed=2).score
-    assert score.bad_during < 0.3 * score.calls_during
+    assert score.bad_during < 0.4 * score.calls_during  # With one retry for each success, a third fail.
     assert score.bad_after == 0

@@ -42,7 +42,7 @@ def test_errors_exit_2(check):
         ("timeout: off, retry: {attempts: until_deadline}", "", "routes[0].retry.attempts"),
         ("concurrency: {max: 5, wait: 2s}", "", "routes[0].concurrency.wait"),
         ("hedge: p95, idempotent: never", "", "routes[0].hedge"),
-        ("hedge: 20s", "", "routes[0].hedge.after"),
+        ("hedge: 70s", "", "routes[0].hedge.after"),
         ("breaker: {slow_after: 1m}", "", "routes[0].breaker.slow_after"),
         ("breaker: {slow_rate: 50%}", "", "routes[0].breaker.slow_rate"),
         ("fallback: [{static: {}}, cache]", "", "routes[0].fallback[1]"),

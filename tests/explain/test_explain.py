@@ -47,7 +47,7 @@ def test_a_read(explain):
         "falls back on: an answer begins within 3s, and it takes at most 5 attempts.",
         "timeout.total 2s defaults, line 2\n",
         "timeout.attempt 500ms route, line 10\n",
-        "retry.budget.share 20% built in\n",
+        "retry.budget.share 100% built in\n",
     ):
         assert line in text
 

@@ -1,5 +1,6 @@
 """Which of two endpoints gets a call."""
 
+from proxy.messages.verdict import NOBODY, Verdict
 from proxy.policy.balancing import Score, prefers_second
 
 
@@ -7,7 +8,9 @@ def after_answers(*latencies):
     score = Score()
     for seconds in latencies:
         score.begin(0.0)
-        score.succeed(seconds, 0.0)
+        verdict = Verdict("200", NOBODY, 0.0, seconds, "")
+        verdict.is_success = True
+        score.end(verdict, 0.0)
     return score
 
 

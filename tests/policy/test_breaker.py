@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from proxy.config.loader import parse_policy
 from proxy.policy.breaker import REFUSED, Breaker
-from proxy.policy.outage import DOWN_AFTER_FAILURES, DOWN_AFTER_SECONDS
+from proxy.policy.latency import Latency
 
 
 def breaker_settings(keys):
@@ -18,7 +18,8 @@ def breaker_settings(keys):
 class Rig:
     def __init__(self, keys=""):
         self.transitions = []
-        self.breaker = Breaker(breaker_settings(keys), self.transitions.append)
+        self.latency = Latency()
+        self.breaker = Breaker(breaker_settings(keys), self.latency, self.transitions.append)
         self.now = 1000.0
 
     def admit(self):
@@ -26,7 +27,11 @@ class Rig:
 
     def end(self, ticket, failed, seconds=0.0):
         assert ticket != REFUSED
-        self.breaker.record(ticket, failed, seconds, self.now)
+        if failed:
+            self.breaker.fail(ticket, seconds, self.now, {}, seconds)
+        else:
+            self.latency.record(seconds)
+            self.breaker.succeed(ticket, seconds, self.now)
         return self.breaker.state
 
     def ok(self, seconds=0.0):
@@ -37,7 +42,7 @@ class Rig:
 
     def trip(self):
         while self.fail() == "closed":
-            pass
+            self.now += 0.01
         return self
 
     def counts(self):
@@ -135,28 +140,63 @@ class TestAsResilience4jDoes:
 
 
 class TestAutomatic:
+    def busy(self, rate, latency=0.0, keys=""):
+        rig = Rig(keys)
+        for _ in range(100):
+            rig.now += 1 / rate
+            rig.ok(latency)
+        return rig
+
+    def test_with_no_history_it_takes_twenty_failures(self):
+        rig = Rig().trip()
+        assert rig.breaker.failures == 20
+
     def test_a_route_that_mostly_fails_stays_closed(self):
         rig = Rig()
-        for _ in range(50):
+        for run in [15, 25, 40, 10, 80, 3, 60] * 10:
             rig.ok()
-            rig.now += 1
-            assert [rig.fail() for _ in range(DOWN_AFTER_FAILURES - 1)][-1] == "closed"
+            for _ in range(run):
+                rig.now += 1
+                assert rig.fail() == "closed"
 
-    @pytest.mark.parametrize(("latency", "quiet"), [(0.002, DOWN_AFTER_SECONDS), (2.0, 4.0)])
-    def test_a_burst_of_failures_trips_only_once_successes_have_stopped(self, latency, quiet):
-        rig = Rig()
-        rig.ok(latency)
+    @pytest.mark.parametrize(
+        ("rate", "latency", "quiet"), [(2000, 0.002, 0.1), (4, 0.0, 2.25), (90, 2.0, 2.1)]
+    )
+    def test_any_number_of_failures_trips_only_once_successes_are_missing(self, rate, latency, quiet):
+        rig = self.busy(rate, latency)
         assert {rig.fail() for _ in range(500)} == {"closed"}
         rig.now += quiet * 0.9
         assert rig.fail() == "closed"
         rig.now += quiet * 0.2
         assert rig.fail() == "open"
 
-    def test_it_probes_after_five_seconds_or_sooner_under_traffic(self):
-        quiet, busy = Rig().trip(), Rig().trip()
-        assert [quiet.refuses_after(4.9), quiet.refuses_after(0.1)] == [True, False]
-        assert all(busy.refuses_after(0) for _ in range(1000))
-        assert not busy.refuses_after(0.1)
+    def test_an_idle_hour_is_no_evidence_and_leaves_no_mark(self):
+        rig = self.busy(100)
+        rig.now += 3600
+        assert {rig.fail() for _ in range(50)} == {"closed"}
+        rig.ok()
+        began = rig.now
+        assert rig.trip().now - began < 2
+
+    def test_the_success_of_an_older_call_does_not_hide_an_outage(self):
+        rig = self.busy(100)
+        older = rig.admit()
+        rig.now += 1
+        assert rig.trip().end(older, False, 2.0) == "open"
+
+    def test_the_pause_between_probes_is_a_quarter_of_the_outage_up_to_two_seconds(self):
+        rig = Rig().trip()
+        for age, pause in [(1, 0.25), (4, 1.0), (40, 2.0)]:
+            rig.now = 1000.0 + age
+            assert rig.fail() == "open"
+            assert rig.breaker.admits_at(rig.now) - rig.now == pytest.approx(pause)
+
+    def test_a_busy_route_probes_sooner(self):
+        rig = Rig().trip()
+        rig.now += 20
+        rig.fail()
+        assert all(rig.refuses_after(0) for _ in range(1000))
+        assert not rig.refuses_after(0.1)
 
     def test_a_written_open_for_is_exact(self):
         rig = Rig("open_for: 3s").trip()
@@ -165,10 +205,31 @@ class TestAutomatic:
 
     def test_an_unanswered_probe_makes_room_and_still_counts(self):
         rig = Rig().trip()
-        rig.now += 5
+        rig.now += 8
         probe = rig.admit()
-        assert [rig.refuses_after(0.9), rig.refuses_after(0.1), rig.refuses_after(0)] == [True, False, True]
-        assert rig.end(probe, failed=False) == "closed"
+        assert rig.refuses_after(1.9)
+        rig.now += 0.1
+        assert rig.fail() == "open"
+        assert rig.end(probe, False, 2.0) == "closed"
+
+
+@pytest.mark.parametrize(("keys", "after"), [("", 60.1), ("consecutive_failures: 1, open_for: 5m", 360)])
+def test_a_circuit_that_nobody_asks_does_not_stay_open(keys, after):
+    rig = Rig(keys).trip()
+    rig.breaker.refresh(rig.now + after - 1)
+    assert rig.breaker.state == "open"
+    rig.breaker.refresh(rig.now + after + 1)
+    assert rig.breaker.state == "closed"
+
+
+@pytest.mark.parametrize("keys", ["", "consecutive_failures: 1"])
+def test_a_spare_call_uses_up_no_probe_and_can_close_the_circuit(keys):
+    rig = Rig(keys).trip()
+    assert rig.breaker.admit(rig.now, spare=True) == REFUSED
+    rig.now += 5
+    spare = rig.breaker.admit(rig.now, spare=True)
+    assert not rig.refuses_after(0)
+    assert rig.end(spare, False) == "closed"
 
 
 def test_consecutive_failures_trip_alone_or_beside_the_rates():
@@ -196,10 +257,24 @@ def test_new_settings_keep_the_state_and_the_counts():
     assert [rig.refuses_after(0.5), rig.refuses_after(0.5)] == [True, False]
 
 
-KEYS = ["", "consecutive_failures: 1", "window: 2 calls, probes: 3", "min_calls: 2, probes: 2, mode: observe"]
+KEYS = [
+    "",
+    "probes: 2",
+    "open_for: 2s",
+    "mode: observe",
+    "consecutive_failures: 1",
+    "window: 2 calls, probes: 3",
+    "min_calls: 2, probes: 2, mode: observe",
+]
 CHOICES = [breaker_settings(keys) for keys in KEYS]
 ACTIONS = ["admit", "admit", "ok", "fail", "fail", "release", "abandon", "wait", "configure", "force"]
-LEGAL = {("closed", "open"), ("open", "half_open"), ("half_open", "open"), ("half_open", "closed")}
+LEGAL = {
+    ("closed", "open"),
+    ("open", "half_open"),
+    ("half_open", "open"),
+    ("half_open", "closed"),
+    ("open", "closed"),
+}
 
 
 @settings(max_examples=300)
@@ -219,8 +294,10 @@ def test_whatever_happens_a_healed_upstream_closes_the_circuit(keys, actions):
             ticket = running.pop(number % len(running))
             if action in ("ok", "fail"):
                 rig.end(ticket, action == "fail")
+            elif action == "abandon" and rig.breaker.suspects_hang(number, rig.now):
+                rig.end(ticket, True, number)
             else:
-                rig.breaker.abandon(ticket, number if action == "abandon" else 0, rig.now)
+                rig.breaker.release(ticket)
     for _ in range(10):
         rig.now += 5
         rig.ok()

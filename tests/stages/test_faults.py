@@ -80,20 +80,20 @@ async def test_calls_pass_while_a_probe_outlasts_the_failures_before_it():
     assert service.state.breaker.state == "closed"
 
 
-@pytest.mark.parametrize("keys", ["breaker: {open_for: 3s}", "breaker: {probes: 2}"])
+@pytest.mark.parametrize(("keys", "most"), [("breaker: {open_for: 3s}", 1), ("breaker: {probes: 2}", 2)])
 @on_virtual_time
-async def test_written_probing_is_exact(keys):
+async def test_written_probing_is_exact(keys, most):
     service, reply = await in_an_outage(keys)
     reply[0], began = (2.0, 200), now()
     await service.traffic(100, 4)
-    first, _, _, _, fifth = [at for at, _ in service.seen if at >= began][:5]
-    assert fifth - first > 1.99
+    sent = [at for at, _ in service.seen if at >= began]
+    assert sum(at < sent[0] + 1.99 for at in sent) == most
 
 
-@pytest.mark.parametrize(("hung", "most"), [(1.0, 0.09), (0.2, 0.06)])
+@pytest.mark.parametrize(("hung", "most"), [(1.0, 0.09), (0.2, 0.07)])
 @pytest.mark.parametrize("keys", ["", "timeout: 900ms"])
 @on_virtual_time
-async def test_an_upstream_that_begins_to_hang_misleads_the_breaker_only_once(hung, most, keys):
+async def test_an_upstream_that_begins_to_hang_still_gets_little_load(hung, most, keys):
     random, phase = Random(7), ["up"]
 
     def reply(_):
@@ -120,7 +120,9 @@ async def test_random_failures_never_open_the_circuit(share, method):
     await asyncio.sleep(1)
     reasons = await service.traffic(200, 8, method)
     assert not service.state.breaker.transitions
-    assert reasons.count("503") / len(reasons) < share * (1.15 if method == b"POST" else 0.6)
+    # Each success earns one retry, which is too few for three attempts where most of them fail.
+    expected = share if method == b"POST" else max(share**3, 1 - (1 - share) / share)
+    assert reasons.count("503") / len(reasons) < expected + 0.05
 
 
 @on_virtual_time

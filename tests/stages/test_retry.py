@@ -7,6 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from support.origins import hang, hang_up
+from support.virtual import Service, in_turn, on_virtual_time
 from support.wire import chunk, request, response, until
 
 QUICK = "timeout: {attempt: 150ms}\nretry: {backoff: 0}\n"
@@ -169,13 +170,23 @@ async def test_a_retry_after_past_the_deadline_returns_at_once(raw_origin, proxy
     assert (await asyncio.wait_for(sidecar.call(), 5)).header("Retry-After") == when
 
 
-async def test_the_budget_caps_retries(raw_origin, proxy):
-    upstream = await raw_origin(503)
-    route = "breaker: off\nretry: {backoff: 0, budget: {share: 20%, min_per_second: 0}}"
-    wire = await (await proxy(upstream, route)).connect()
-    for _ in range(100):
-        await wire.call()
-    assert len(upstream.requests) == 120
+@pytest.mark.parametrize(
+    ("budget", "successes", "retries"),
+    [
+        ("{share: 20%, min_per_second: 0}", 0, 0),
+        ("{share: 20%, min_per_second: 0}", 20, 4),
+        ("{share: 0%, min_per_second: 3}", 20, 30),
+        ("{}", 0, 5),
+        ("off", 0, 100),
+    ],
+)
+@on_virtual_time
+async def test_retries_are_earned_and_a_written_budget_is_a_ceiling(budget, successes, retries):
+    route = f"breaker: off\nretry: {{backoff: 0, budget: {budget}}}"
+    service = await Service.start(in_turn(*[(0.001, 200)] * successes, (0.001, 503)), route)
+    for _ in range(successes + 50):
+        await service.call()
+    assert len(service.seen) == successes + 50 + retries
 
 
 async def test_retries_stop_when_the_circuit_opens(raw_origin, proxy):

@@ -37,7 +37,7 @@ async def test_an_open_breaker_says_why_and_when_it_probes(proxy, raw_origin):
 @pytest.mark.parametrize(
     ("settings", "rule"),
     [
-        ("{}", "when the route is down: 20 failures in a row"),
+        ("{}", "when its usual successes stop, and 20 calls fail in a row"),
         ("{consecutive_failures: 3}", "after 3 failures in a row"),
         ("{window: 50 calls}", "when 50% of 20 or more calls in the last 50 fail"),
         (
