@@ -17,6 +17,11 @@ from support.proxies import proxy  # noqa: E402, F401
 from support.sidecars import administered, closed_port, launch, running  # noqa: E402, F401
 
 
+def pytest_configure(config):
+    """The compiled build gives one warning that is mypyc's to mend. `proxy.cli.main` ignores it too."""
+    config.addinivalue_line("filterwarnings", r"ignore:the \(type, exc, tb\) signature of throw")
+
+
 class LastingLoop(uvloop.Loop):
     """grpcio's one poller posts each result to the loop that asked for it, even after that test has ended."""
 

@@ -1,5 +1,6 @@
 """The list of commands. Each is imported only when it is used, so that none pays for another's code."""
 
+import warnings
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -8,6 +9,10 @@ from typer.core import TyperGroup
 
 from proxy import VERSION
 lazy from proxy import timing
+
+# The code that mypyc writes for `await` gives this warning (mypyc/mypyc#1214). Under `-W error` it would
+# take the place of a cancellation or a refused connection.
+warnings.filterwarnings("ignore", r"the \(type, exc, tb\) signature of throw", DeprecationWarning)
 
 # Each command's module in this package, and its function or `Typer` there.
 _COMMANDS = {
