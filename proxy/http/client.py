@@ -9,10 +9,10 @@ from typing import Final
 from httptools import HttpResponseParser
 
 from proxy.http import encode
+from proxy.http.attempts import has_begun, upload_failure
 from proxy.http.connection import WHOLE_BODY_LIMIT, Connection, SendFailed
 from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_response
 from proxy.http.pipe import Pipe
-from proxy.http.uploads import has_begun, upload_failure
 from proxy.messages import BrokenStream, Call, Failure, Outcome, Request, Response, Stream
 from proxy.messages.reasons import BAD_REQUEST, PROTOCOL, RESET, TIMEOUT
 from proxy.timing import NEVER, Clock

@@ -10,11 +10,11 @@ from typing import Final, cast
 from httptools import HttpRequestParser, HttpResponseParser
 
 from proxy.http import encode
-from proxy.http.batch import LARGEST_BATCHED, current_batch
 from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
 from proxy.http.pipe import Flow, Pipe
 from proxy.http.socket_options import RESET_ON_CLOSE, try_options, unsent_limit
+from proxy.http.write_batch import LARGEST_BATCHED, current_batch
 from proxy.messages import NO_HEADERS, BrokenStream, Call, Stream
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Clock, Waiter

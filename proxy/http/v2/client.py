@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from proxy.http.v2 import frames
-from proxy.http.v2.attempt import SentCall
+from proxy.http.v2.client_stream import SentCall
 from proxy.http.v2.frames import Violation
 from proxy.http.v2.session import LONGEST_LINGER, Session
 from proxy.messages import Call, Failure, Outcome, Request

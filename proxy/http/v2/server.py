@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Final
 
 from proxy.http.server import KEEP_ALIVE_TIMEOUT
 from proxy.http.v2 import frames
-from proxy.http.v2.credit import Credit
 from proxy.http.v2.fields import Fields
+from proxy.http.v2.floods import Credit
 from proxy.http.v2.frames import Violation
-from proxy.http.v2.serve import ServedCall
+from proxy.http.v2.server_stream import ServedCall
 from proxy.http.v2.session import LONGEST_LINGER, Session
 from proxy.messages import Call, Caller, Failure, Request
 

@@ -8,11 +8,11 @@ from typing import Final, cast
 
 from proxy.http.heads import Malformed
 from proxy.http.v2 import frames
-from proxy.http.v2.decoder import Decoder
-from proxy.http.v2.exchange import FIRST_WINDOW, Exchange
 from proxy.http.v2.fields import Fields
 from proxy.http.v2.frames import Violation
-from proxy.http.v2.link import Link
+from proxy.http.v2.hpack_decoder import Decoder
+from proxy.http.v2.sending import Link
+from proxy.http.v2.stream import FIRST_WINDOW, Exchange
 from proxy.messages import BrokenStream
 from proxy.messages.reasons import PROTOCOL, RESET
 from proxy.timing import NEVER, Clock

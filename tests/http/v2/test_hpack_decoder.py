@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.http.v2.decoder import Decoder
 from proxy.http.v2.frames import Violation
+from proxy.http.v2.hpack_decoder import Decoder
 
 LIMIT = 6000
 

@@ -12,7 +12,7 @@ from proxy.http.heads import Malformed
 from proxy.http.pipe import Flow, Pipe
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields, block_of, to_trailers
-from proxy.http.v2.link import Link
+from proxy.http.v2.sending import Link
 from proxy.messages import NO_HEADERS, BrokenStream, Call, Headers, Stream
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Waiter

@@ -3,14 +3,14 @@
 import asyncio
 from typing import Final
 
+from proxy.http.attempts import has_begun, upload_failure
 from proxy.http.connection import WHOLE_BODY_LIMIT, SendFailed
 from proxy.http.heads import Malformed
 from proxy.http.pipe import Pipe
-from proxy.http.uploads import has_begun, upload_failure
 from proxy.http.v2 import frames
-from proxy.http.v2.exchange import Exchange
 from proxy.http.v2.fields import Fields, size_of, to_response
-from proxy.http.v2.link import Link
+from proxy.http.v2.sending import Link
+from proxy.http.v2.stream import Exchange
 from proxy.messages import NO_HEADERS, BrokenStream, Call, Failure, Outcome, Request, Response, Stream
 from proxy.messages.reasons import BAD_REQUEST, PROTOCOL, RESET, TIMEOUT
 from proxy.timing import NEVER, Waiter

@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.http.socket_options import KEEP_ALIVE, try_options, unsent_limit
 from proxy.http.v2 import frames
-from proxy.http.v2.credit import Credit
+from proxy.http.v2.floods import Credit
 from proxy.timing import Clock, Waiter
 
 _FLUSH_AT: Final = 64 * 1024

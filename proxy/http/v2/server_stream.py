@@ -8,8 +8,8 @@ from proxy.http.frontend import Frontend
 from proxy.http.heads import Malformed
 from proxy.http.server import declared_length, has_body
 from proxy.http.v2 import frames
-from proxy.http.v2.exchange import Exchange
 from proxy.http.v2.fields import Fields, to_request
+from proxy.http.v2.stream import Exchange
 from proxy.messages import (
     NO_HEADERS,
     BrokenStream,
