@@ -1,20 +1,20 @@
 """Runs calls, one at a time, on one HTTP/1 connection to an upstream."""
 
-import asyncio
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from httptools import HttpResponseParser
 
-from proxy.http import encode
-from proxy.http.attempts import has_begun, upload_failure
-from proxy.http.connection import WHOLE_BODY_LIMIT, Connection, SendFailed
+from proxy.http import attempts, encode
+from proxy.http.attempts import InterimAnswers, Upload
+from proxy.http.connection import Connection
 from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_response
-from proxy.http.pipe import Pipe
+from proxy.http.pipe import WHOLE_BODY_LIMIT, Pipe, SendFailed
 from proxy.messages import BrokenStream, Call, Failure, Outcome, Request, Response, Stream
-from proxy.messages.reasons import BAD_REQUEST, PROTOCOL, RESET, TIMEOUT
+from proxy.messages.reasons import BAD_REQUEST, INTERNAL, RESET, TIMEOUT
 from proxy.timing import NEVER, Clock
 
 _KEEP_ALIVE_TIMEOUT: Final = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
@@ -41,31 +41,31 @@ class ClientConnection(Connection):
         self._descriptor = -1  # Unless bytes on the socket are encrypted.
         self._announcement: bytes | None = None
         self._keep_alive = False
-        self._upload: asyncio.Task[None] | None = None  # While it runs.
+        self._upload: Upload | None = None  # Until it has ended by itself.
         self._upload_failure: Failure | None = None
-        self._download: Pipe | None = None
+        self._held_length = 0
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        if transport.get_extra_info("ssl_object") is None:
-            self._descriptor = transport.get_extra_info("socket").fileno()
+    def on_open(self) -> None:
+        super().on_open()
+        if self.transport.get_extra_info("ssl_object") is None:
+            self._descriptor = self.transport.get_extra_info("socket").fileno()
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self.is_pooled:  # Nothing was asked, so this is a farewell such as a 408.
             self._on_lost(self)
             self.abort()
         else:
-            super().data_received(data)
+            super().receive(data)
 
-    def connection_lost(self, error: Exception | None) -> None:
+    def on_closed(self, error: Exception | None) -> None:
         if self.is_pooled:
             self._on_lost(self)
-        elif error is not None:
+        elif error is not None and self.fault is None:
             # An upstream that answers early and closes fails our write before we have read its answer.
             while len(self.inbox) <= WHOLE_BODY_LIMIT and (data := self._read_now()):
-                super().data_received(data)
+                super().receive(data)
         self._descriptor = -1
-        super().connection_lost(error)
+        super().on_closed(error)
 
     def new_parser(self) -> HttpResponseParser:
         return HttpResponseParser(None)
@@ -87,86 +87,89 @@ class ClientConnection(Connection):
 
     async def exchange(self, request: Request, call: Call, host: bytes, started: float) -> Outcome:
         """One attempt, which began at `started`."""
-        self.call = call
-        self._keep_alive = False
-        message = encode.request_message(request, host, call.attempt_deadline(started) - self.clock())
-        if request.is_write or not isinstance(request.body, bytes):
-            self.write(message)  # At once, while the pool's check of this connection still holds.
-        else:
-            self.write_soon(message)
-        if not isinstance(request.body, bytes):
-            self._upload = asyncio.create_task(self._send_upload(request.body.cursor()))
         try:
-            heard = False
+            self._send_request(request, call, host, started)
+            interim: InterimAnswers | None = None
             while True:
                 data = self.take_head()
                 if data is not None:
                     response, head = read_response(data, request.method)
                     if response.status >= 200 or response.status == 101:
                         break
-                    heard = True
-                    if call.inform is not None:
-                        call.inform(response)
+                    interim = interim or InterimAnswers()
+                    interim.pass_on(response, call, self._upload, self.clock())
                 elif self._upload_failure is not None:
                     return self._give_up(self._upload_failure)
                 elif self.ended:
-                    stale = self.was_pooled and not heard and not self.inbox
-                    if stale:
-                        self._on_lost(self)
-                    detail = "The upstream closed the connection without answering"
-                    return self._give_up(Failure(RESET, detail, sent=True, stale=stale))
-                # While an upload moves, only the idle timeout applies, and the upload watches that.
-                elif not await self.waiter.wait(
-                    NEVER if self._is_uploading(request, heard) else call.attempt_deadline(started)
-                ) and not self._is_uploading(request, heard):
-                    return self._give_up(Failure(TIMEOUT, "The upstream did not answer in time", sent=True))
+                    return self._give_up(self._explain_close(interim is not None))
+                elif not await self.waiter.wait(attempts.head_deadline(call, started, self._upload)) and (
+                    self.clock() + 1e-6 >= attempts.head_deadline(call, started, self._upload)
+                ):
+                    return self._give_up(attempts.no_answer_in_time())
 
             if response.status == 101:
                 return self._open_tunnel(request, response, head)
             self._note_keep_alive(head)
-            if response.status >= 300:  # The upstream wants no more, and another attempt may need it.
-                self._stop_upload()
-            if 0 <= head.length <= WHOLE_BODY_LIMIT and self._upload is None:
-                # Held back until whole, so that a cut body can be retried; but never past the deadline.
-                while len(self.inbox) < head.length and not self.ended:
-                    deadline, stalled = call.attempt_deadline(started), self.clock() + call.timeouts.idle
-                    if not await self.waiter.wait(min(deadline, stalled)):
-                        if deadline < stalled:
-                            break
-                        return self._give_up(
-                            Failure(TIMEOUT, "The upstream's answer stopped moving", sent=True)
-                        )
-                if len(self.inbox) >= head.length:
-                    response.body = self.take(head.length)
+            if attempts.goes_on(self._upload, response, call):
+                return self._stream(response, head.length, self._upload)
+            if self._upload is not None and not self._upload.is_running:
+                self.takes_pieces = False
+            length = head.length
+            if attempts.is_small(length):
+                if len(self.inbox) < length:
+                    self._held_length = length
+                    failure = await attempts.hold_until_whole(self, self.waiter, call, started)
+                    self._held_length = 0
+                    if failure is not None:
+                        return self._give_up(failure)
+                if len(self.inbox) >= length:
+                    response.body = self.take(length)
                     self._release()
                     return response
-            return self._stream(request, response, head, heard)
+            return self._stream(response, length, None)
         except Malformed as error:
-            token = "http_response_header_section_size" if error.status == 431 else ""
-            detail = f"The upstream's answer is not valid HTTP: {error.detail}"
-            return self._give_up(Failure(PROTOCOL, detail, sent=True, error=token))
+            return self._give_up(attempts.invalid_answer(error))
+        except Exception as error:
+            return self._give_up(attempts.internal_failure(error))
         except BaseException:
             self._discard()
             raise
 
-    def _is_uploading(self, request: Request, continued: bool) -> bool:
-        return self._upload is not None and has_begun(request, continued)
+    def is_gathering(self) -> bool:
+        return len(self.inbox) < self._held_length and not self.ended
 
-    def _stream(self, request: Request, response: Response, head: Head, continued: bool) -> Outcome:
-        pipe = self.open_body(head.length)
-        if pipe.error is not None:
-            token = "http_response_incomplete" if pipe.error.reason == RESET else ""
-            return self._give_up(Failure(pipe.error.reason, pipe.error.detail, sent=True, error=token))
-        # An upstream may report success before it has read the whole upload, and still want the rest.
-        if self._is_uploading(request, continued):
-            pipe.hold_end(True)
-        elif pipe.finished and not pipe.trailers.raw:
-            response.body = pipe.take()
+    def _send_request(self, request: Request, call: Call, host: bytes, started: float) -> None:
+        self.call = call
+        self._keep_alive = False
+        body = request.body
+        message = encode.request_message(
+            request, host, attempts.milliseconds_left(call, started, self.clock())
+        )
+        if request.is_write or not isinstance(body, bytes):
+            self.write(message)  # At once, while the pool's check of this connection still holds.
+        else:
+            self.write_soon(message)
+        if not isinstance(body, bytes):
+            send = partial(self.send_stream, body.cursor(), body.source.length is None)
+            self._upload = Upload(request, send, self._end_upload)
+
+    def _explain_close(self, heard: bool) -> Failure:
+        if self.fault is not None:
+            return attempts.failure_of(self.fault)
+        stale = self.was_pooled and not heard and not self.inbox
+        if stale:
+            self._on_lost(self)
+        return Failure(RESET, "The upstream closed the connection without answering", sent=True, stale=stale)
+
+    def _stream(self, response: Response, length: int, upload: Upload | None) -> Outcome:
+        outcome = attempts.with_body(response, self.open_body(length), upload)
+        if isinstance(outcome, Failure):
+            return self._give_up(outcome)
+        if isinstance(outcome.body, Pipe):
+            outcome.body.on_close(self._release)
+        else:
             self._release()
-            return response
-        self._download = response.body = pipe
-        pipe.on_close(self._release)
-        return response
+        return outcome
 
     def _open_tunnel(self, request: Request, response: Response, head: Head) -> Response:
         if not request.upgrade or not head.upgrade:
@@ -181,23 +184,19 @@ class ClientConnection(Connection):
             await self.send_stream(from_caller, False)
             self.transport.close()
         except BrokenStream as error:
-            self.break_body(BrokenStream(BAD_REQUEST, error.detail))
+            reason = INTERNAL if error.reason == INTERNAL else BAD_REQUEST
+            self.break_body(BrokenStream(reason, error.detail))
         except SendFailed as failure:
             if failure.reason == TIMEOUT:
                 self.abort()
+        except Exception as error:
+            self.crash(error)
 
-    async def _send_upload(self, upload: Stream) -> None:
-        try:
-            await self.send_stream(upload, upload.length is None)
-        except (BrokenStream, SendFailed) as error:
-            if (failure := upload_failure(error)) is not None:
-                self._fail_upload(failure)
+    def _end_upload(self, failure: Failure | None) -> None:
         self._upload = None
         self.waiter.wake()
-        if self._download is not None:
-            self._download.hold_end(False)
-
-    def _fail_upload(self, failure: Failure) -> None:
+        if failure is None:
+            return
         self._upload_failure = failure
         self.break_body(BrokenStream(failure.reason, failure.detail))
         self.abort()
@@ -213,26 +212,24 @@ class ClientConnection(Connection):
     def _release(self) -> None:
         """The response is over. The connection is kept only if both directions ended cleanly."""
         clean = self.at_message_end and not self.inbox and self._upload is None and not self.write_paused
-        if self._keep_alive and clean and not self.ended and self._upload_failure is None:
-            self.call = None
-            self._download = None
-            self._on_idle(self)
-        else:
-            self._discard()
+        try:
+            if self._keep_alive and clean and not self.ended and self._upload_failure is None:
+                self.call = None
+                self._on_idle(self)
+            else:
+                self._discard()
+        except Exception as error:
+            self.crash(error)
 
     def _give_up(self, failure: Failure) -> Failure:
         self._discard()
         return failure
 
-    def _stop_upload(self) -> None:
-        if self._upload is not None:
-            self._upload.cancel()
-            self._upload = None
-            self._keep_alive = self.takes_pieces = False
-
     def _discard(self) -> None:
-        self._stop_upload()
-        self.call = None
-        self._download = None
-        self.waiter.close()
         self.abort()
+        self.call = None
+        self.waiter.close()
+        if self._upload is not None:
+            self._upload.stop()
+            self._upload = None
+            self._keep_alive = False

@@ -4,50 +4,34 @@ Bytes that arrive go to the pipe of the body in progress or, between bodies, wai
 the connection's task asks for a head. Reading pauses while either is full.
 """
 
-import asyncio
-from typing import Final, cast
+from typing import Final
 
 from httptools import HttpRequestParser, HttpResponseParser
 
 from proxy.http import encode
+from proxy.http.channel import Channel
 from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
-from proxy.http.pipe import Flow, Pipe
-from proxy.http.socket_options import RESET_ON_CLOSE, try_options, unsent_limit
+from proxy.http.pipe import WHOLE_BODY_LIMIT, Pipe, SendFailed
+from proxy.http.socket_options import try_options, unsent_limit
 from proxy.http.write_batch import LARGEST_BATCHED, current_batch
-from proxy.messages import NO_HEADERS, BrokenStream, Call, Stream
+from proxy.messages import NO_HEADERS, BrokenStream, Stream
+from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Clock, Waiter
-
-# A response of known length up to this size is read whole, so the inbox must be able to hold one.
-WHOLE_BODY_LIMIT: Final = 64 * 1024
 
 # With more in the kernel, a slow peer would look like an idle one.
 _UNSENT_LIMIT: Final = unsent_limit(256 * 1024)
 
 
-class SendFailed(Exception):
-    """The peer closed the connection, or stopped reading from it."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-class Connection(Flow):
-    """An `asyncio.Protocol` by its methods alone, since a compiled class cannot inherit from one."""
-
-    transport: asyncio.Transport
-
+class Connection(Channel):
     def __init__(self, clock: Clock, header_limit: int) -> None:
         super().__init__(clock)
         self.header_limit = header_limit
         self.inbox = b""
         self.ended = False  # Whether the connection is closed, by either side.
-        self.write_paused = False
         self.takes_pieces = True  # False for good once a body that was being sent is given up.
         self.at_message_end = True  # False from the start of a streamed body until it has all arrived.
-        self.call: Call | None = None
         self.waiter = Waiter(clock)  # Woken by anything in the inbox, and by the end of the connection.
         self._writable = Waiter(clock)
         self._batch = current_batch()
@@ -61,14 +45,7 @@ class Connection(Flow):
         self._ends_at_close = False
         self._was_reset = False
 
-    # Called by the event loop.
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
-        # Bodies are buffered in pipes. So writing pauses whenever the kernel has not taken it all.
-        transport.set_write_buffer_limits(1, 0)
-
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self._body is not None:
             data = self._feed_body(data)
         if data:
@@ -76,11 +53,7 @@ class Connection(Flow):
             self.waiter.wake()
         self.regulate()
 
-    def eof_received(self) -> None:
-        """The transport closes itself."""
-        self.flush()
-
-    def connection_lost(self, error: Exception | None) -> None:
+    def on_closed(self, error: Exception | None) -> None:
         self.ended = True
         self._was_reset = self._was_reset or error is not None
         self._end_body()
@@ -88,11 +61,7 @@ class Connection(Flow):
             waiter.wake()
             waiter.close()
 
-    def pause_writing(self) -> None:
-        self.write_paused = True
-
-    def resume_writing(self) -> None:
-        self.write_paused = False
+    def on_writable(self) -> None:
         self._writable.wake()
 
     # Reading.
@@ -153,7 +122,9 @@ class Connection(Flow):
             return
         if self._ends_at_close and not self._was_reset:
             self._body[1].finish(NO_HEADERS)
-        self.break_body(BrokenStream(RESET, "The connection closed before the body was complete"))
+        self.break_body(
+            self.fault or BrokenStream(RESET, "The connection closed before the body was complete")
+        )
 
     def _feed_body(self, data: bytes) -> bytes:
         assert self._body is not None
@@ -162,6 +133,9 @@ class Connection(Flow):
             content, rest = decoder.feed(data)
         except Malformed as error:
             self.break_body(BrokenStream(PROTOCOL, f"The chunked body is malformed: {error.detail}"))
+            return b""
+        except Exception as error:
+            self.break_body(internal_error(error))
             return b""
         pipe.put(content)
         if decoder.done:
@@ -179,9 +153,6 @@ class Connection(Flow):
                 self.transport.pause_reading()
             else:
                 self.transport.resume_reading()
-
-    def idle_timeout(self) -> float:
-        return 60.0 if self.call is None else self.call.timeouts.idle
 
     # Writing.
 
@@ -244,16 +215,6 @@ class Connection(Flow):
         else:
             self.write(piece)
 
-    def reset(self) -> None:
-        """Closes with a TCP reset, which no peer mistakes for the end of a body."""
-        try_options(self.transport, [RESET_ON_CLOSE])
-        self.abort()
-
     def abort(self) -> None:
-        """Closes at once, dropping what has not been sent."""
         self._was_reset = True
-        self.transport.abort()
-
-
-def as_protocol(connection: Connection) -> asyncio.Protocol:
-    return cast(asyncio.Protocol, connection)
+        super().abort()

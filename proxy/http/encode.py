@@ -4,7 +4,6 @@ from http import HTTPStatus
 from typing import Final
 
 from proxy.messages import Headers, Request, Response
-from proxy.timing import NEVER
 
 CLOSE: Final = b"\r\nConnection: close"
 KEEP_ALIVE: Final = b"\r\nConnection: keep-alive"
@@ -18,14 +17,10 @@ def content_length(length: int) -> bytes:
     return b"\r\nContent-Length: %d" % length
 
 
-def request_message(request: Request, host: bytes, seconds_left: float) -> bytes:
+def request_message(request: Request, host: bytes, milliseconds_left: int) -> bytes:
     """The head, and the body too if it has arrived whole."""
     body = request.body
-    lines = (
-        b""
-        if seconds_left == NEVER
-        else b"\r\nX-Request-Timeout-Ms: %d" % max(int(seconds_left * 1000 + 0.5), 1)
-    )
+    lines = b"\r\nX-Request-Timeout-Ms: %d" % milliseconds_left if milliseconds_left else b""
     if request.upgrade:
         lines += WEBSOCKET
     elif request.accepts_trailers:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import cast
 
 from proxy.http.certificates import Certificates
+from proxy.http.channel import as_protocol
 from proxy.http.frontend import Frontend
 from proxy.http.tls import TlsLayer
+from proxy.messages.bodies import internal_error
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class Handshakes:
             self._expire(next(iter(self._unfinished)))
         layer = TlsLayer(context, None, lambda layer: self._protocol(), self._conclude)
         layer.connection_made(transport)
-        transport.set_protocol(cast(asyncio.Protocol, layer))
+        transport.set_protocol(as_protocol(layer))
         self._allow(layer, limits.header_timeout)
 
     def abort(self) -> None:
@@ -83,4 +85,16 @@ class Arrival(asyncio.Protocol):
         self._certificates = certificates
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._handshakes.begin(cast(asyncio.Transport, transport), self._certificates)
+        accepted = cast(asyncio.Transport, transport)
+        try:
+            self._handshakes.begin(accepted, self._certificates)
+        except Exception as error:
+            internal_error(error)
+            accepted.abort()
+
+
+class Dropped(asyncio.Protocol):
+    """The protocol of an accepted socket for which no other could be made."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()

@@ -6,7 +6,13 @@ slices. llhttp accepts some things that a proxy must not, and those are refused 
 
 from typing import Final
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, HttpResponseParser
+from httptools import (
+    HttpParserCallbackError,
+    HttpParserError,
+    HttpParserUpgrade,
+    HttpRequestParser,
+    HttpResponseParser,
+)
 
 from proxy.messages import Headers, Request, Response
 from proxy.messages.headers import tokens
@@ -36,6 +42,8 @@ def check_syntax(parser: HttpRequestParser | HttpResponseParser, data: bytes) ->
         parser.feed_data(data)
     except HttpParserUpgrade:
         pass
+    except HttpParserCallbackError:  # No fault of the peer's.
+        raise
     except HttpParserError as error:
         raise Malformed(str(error)) from None
 

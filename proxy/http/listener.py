@@ -2,16 +2,18 @@
 
 import asyncio
 import socket
-from typing import Final, Protocol
+from typing import Final
 
+from proxy.http.callers import Callers, Served
 from proxy.http.certificates import Certificates, TlsFiles, certificates_of
-from proxy.http.connection import as_protocol
+from proxy.http.channel import as_protocol
 from proxy.http.frontend import Frontend
-from proxy.http.handshakes import Arrival, Handshakes
+from proxy.http.handshakes import Arrival, Dropped, Handshakes
 from proxy.http.server import ServerConnection
+from proxy.messages.bodies import internal_error
 from proxy.timing import NEVER
 
-_BACKLOG: Final = 4096
+BACKLOG: Final = 4096
 
 # libuv accepts one connection per descriptor in each turn of the loop, and under load a turn takes
 # milliseconds. With one descriptor, a crowd of new callers would wait for seconds.
@@ -26,47 +28,23 @@ _HANDSHAKE_GRACE: Final = 1.0
 _POLL: Final = 0.02
 
 
-class Served(Protocol):
-    """A caller's connection, in either version of HTTP."""
-
-    @property
-    def running_calls(self) -> int: ...
-
-    def close_when_idle(self, deadline: float) -> None: ...
-
-    def reset(self) -> None: ...
-
-    def abort(self) -> None: ...
-
-
-class Listener:
+class Listener(Callers):
     def __init__(
         self, name: str, sock: socket.socket, frontend: Frontend, tls: TlsFiles | None = None
     ) -> None:
-        self.name = name
+        super().__init__(name, frontend)
         self.socket = sock
-        self.frontend = frontend
-        self.rejecting = False  # Whether new requests are answered 503.
-        self._connections: set[Served] = set()
         self._servers: list[asyncio.Server] = []
         self._handshakes = Handshakes(name, self._new_connection, frontend)
         self._certificates: Certificates | None = None if tls is None else certificates_of(tls)
         self._idle_deadline = NEVER
-
-    @property
-    def connections(self) -> int:
-        return len(self._connections)
-
-    @property
-    def running_calls(self) -> int:
-        return sum(connection.running_calls for connection in self._connections)
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
         serve = loop.create_unix_server if self.socket.family == socket.AF_UNIX else loop.create_server
         # The loop closes the socket that it is given, and this one must outlive that: see `_stop_accepting`.
         for _ in range(_ACCEPTS_PER_TURN):
-            self._servers.append(await serve(self._accept, sock=self.socket.dup(), backlog=_BACKLOG))
+            self._servers.append(await serve(self.new_protocol, sock=self.socket.dup(), backlog=BACKLOG))
 
     def set_tls(self, tls: TlsFiles | None) -> None:
         """For the connections that come next."""
@@ -88,10 +66,10 @@ class Listener:
             except OSError:
                 pass
         self._idle_deadline = self.frontend.clock() + _IDLE_GRACE
-        for connection in self._connections:
+        for connection in self.served:
             connection.close_when_idle(self._idle_deadline)
         loop = asyncio.get_running_loop()
-        adopting = [loop.connect_accepted_socket(self._accept, sock) for sock in waiting]
+        adopting = [loop.connect_accepted_socket(self.new_protocol, sock) for sock in waiting]
         await asyncio.gather(*adopting, return_exceptions=True)
 
     async def wind_down(self, deadline: float, reject: bool) -> None:
@@ -106,7 +84,7 @@ class Listener:
         await self._stop_accepting()
         handshakes_end = clock() + _HANDSHAKE_GRACE
         while clock() < deadline:
-            if not self._connections and not (clock() < handshakes_end and self._handshakes.any_running):
+            if not self.served and not (clock() < handshakes_end and self._handshakes.any_running):
                 break
             await asyncio.sleep(_POLL)
 
@@ -115,39 +93,34 @@ class Listener:
         await self._stop_accepting()
         self._handshakes.abort()
         cut = self.running_calls
-        for connection in list(self._connections):
+        for connection in list(self.served):
             if connection.running_calls:
                 connection.reset()
             else:
                 connection.abort()
-        while self._connections:
+        while self.served:
             await asyncio.sleep(0)
         return cut
 
     def add(self, connection: Served) -> bool:
-        """False if the connection is one too many."""
-        self._connections.add(connection)
-        self.frontend.connections += 1
         if self._idle_deadline != NEVER:
             connection.close_when_idle(self.frontend.clock() + _IDLE_GRACE)
-        return self.frontend.connections <= self.frontend.limits.connections
+        return super().add(connection)
 
-    def remove(self, connection: Served) -> None:
-        self._connections.remove(connection)
-        self.frontend.connections -= 1
-
-    def hand_over(self, connection: ServerConnection, received: bytes) -> None:
-        """For a connection that has opened with the preface of HTTP/2."""
+    def serve_http2(self, transport: asyncio.Transport, received: bytes) -> None:
+        # Not `lazy import`, which mypyc takes for a plain one.
         from proxy.http.v2.server import ServerSession
-        from proxy.http.v2.session import take_over
 
-        self.remove(connection)
-        take_over(ServerSession(self), connection.transport, received)
+        ServerSession(self).take_over(transport, received)
 
-    def _accept(self) -> asyncio.Protocol:
-        if self._certificates is None:
-            return self._new_connection()
-        return Arrival(self._handshakes, self._certificates)
+    def new_protocol(self) -> asyncio.Protocol:
+        try:
+            if self._certificates is None:
+                return self._new_connection()
+            return Arrival(self._handshakes, self._certificates)
+        except Exception as error:  # The loop would stop listening.
+            internal_error(error)
+            return Dropped()
 
     def _new_connection(self) -> asyncio.Protocol:
         return as_protocol(ServerConnection(self))

@@ -2,13 +2,24 @@
 
 from typing import Final
 
-from proxy.messages import BrokenStream, Headers, Stream
-from proxy.messages.bodies import Sink
+from proxy.messages import BrokenStream, Call, Headers, Stream
+from proxy.messages.bodies import Sink, internal_error
 from proxy.messages.reasons import TIMEOUT
 from proxy.timing import Clock, Waiter
 
+# A response of known length up to this size is read whole.
+WHOLE_BODY_LIMIT: Final = 64 * 1024
+
 _HIGH_WATER: Final = 64 * 1024
 _COST_OF_A_PIECE: Final = 64  # So that a trickle of single bytes fills the buffer too.
+
+
+class SendFailed(Exception):
+    """The peer closed the connection, or stopped reading from it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Flow:
@@ -16,10 +27,15 @@ class Flow:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self.call: Call | None = None
         self.moved_at = 0.0  # When a body last moved, in either direction.
 
     def idle_timeout(self) -> float:
-        raise NotImplementedError
+        return 60.0 if self.call is None else self.call.timeouts.idle
+
+    def is_gathering(self) -> bool:
+        """Whether more is to come of an answer that is being held until it is whole."""
+        return False
 
     def regulate(self) -> None:
         """The pipe was emptied, so there is room for more."""
@@ -53,15 +69,25 @@ class Pipe(Stream):
 
     def put(self, piece: bytes) -> None:
         self._flow.moved_at = self._flow.clock()
-        if piece and (self._pieces or self._sink is None or not self._sink(piece)):
+        if piece and self._error is None and not self._passes_on(piece):
             self._pieces.append(piece)
             self._size += len(piece) + _COST_OF_A_PIECE
             self._waiter.wake()
 
+    def _passes_on(self, piece: bytes) -> bool:
+        if self._pieces or self._sink is None:
+            return False
+        try:
+            return self._sink(piece)
+        except Exception as error:  # It is the reader's, and must not end the connection that fills the pipe.
+            self.fail(internal_error(error))
+            return True
+
     def finish(self, trailers: Headers) -> None:
-        self.finished = True
-        self.trailers = trailers
-        self._waiter.wake()
+        if self._error is None:
+            self._waiter.wake()
+            self.finished = True
+            self.trailers = trailers
 
     def fail(self, error: BrokenStream) -> None:
         if not self.finished and self._error is None:

@@ -5,23 +5,27 @@ hangs up cancels that task, and with it the call in progress.
 """
 
 import asyncio
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from httptools import HttpRequestParser
 
 from proxy.http import encode
-from proxy.http.connection import Connection, SendFailed
+from proxy.http.attempts import internal_failure
+from proxy.http.callers import Callers
+from proxy.http.connection import Connection
 from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_request
+from proxy.http.pipe import SendFailed
+from proxy.http.serving import (
+    KEEP_ALIVE_TIMEOUT,
+    declared_length,
+    end_call,
+    has_body,
+    outlives_caller,
+    response_for,
+)
 from proxy.messages import BrokenStream, Call, Caller, Failure, Request, Response, Stream
-from proxy.messages.problem import problem
-from proxy.messages.reasons import BAD_REQUEST, OVERLOADED, RESET
+from proxy.messages.reasons import BAD_REQUEST, INTERNAL, OVERLOADED, RESET
 from proxy.timing import NEVER
-
-if TYPE_CHECKING:
-    from proxy.http.listener import Listener
-
-# Longer than any client's own limit, so that the client closes first and never races the proxy.
-KEEP_ALIVE_TIMEOUT: Final = 3600.0
 
 # Closing with unread input resets the connection, and may destroy the answer (RFC 9112, section 9.6).
 _LINGER: Final = 5.0
@@ -36,7 +40,7 @@ class _HandedOver(Exception):
 
 
 class ServerConnection(Connection):
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Callers) -> None:
         super().__init__(listener.frontend.clock, listener.frontend.limits.header)
         self._listener = listener
         self._frontend = listener.frontend
@@ -44,7 +48,7 @@ class ServerConnection(Connection):
         self._task: asyncio.Task[None] | None = None
         self._in_call = False
         self._tunnelling = False
-        self._accepted = False  # Whether a streamed 2xx is being sent.
+        self._streamed_status = 0  # Of the answer that is being streamed.
         self._lingering = False
         self._idle_deadline = NEVER
 
@@ -57,23 +61,21 @@ class ServerConnection(Connection):
         self._idle_deadline = deadline
         self.waiter.wake()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        self._caller = self._frontend.identify(self._listener.name, transport)
+    def on_open(self) -> None:
+        super().on_open()
+        self._caller = self._frontend.identify(self._listener.name, self.transport)
         admitted = self._listener.add(self)
         self._task = asyncio.get_running_loop().create_task(self._run(admitted))
 
-    def connection_lost(self, error: Exception | None) -> None:
-        super().connection_lost(error)
+    def on_closed(self, error: Exception | None) -> None:
+        super().on_closed(error)
         self._listener.remove(self)
         if self._task is not None and self._in_call and not (error is None and self._owes_upstream()):
             self._task.cancel()
 
     def _owes_upstream(self) -> bool:
-        """The end of a tunnel, or of an upload that was accepted early, is still passed on."""
-        upload = None if self.call is None else self.call.upload
-        unsent = upload is not None and self.at_message_end and not upload.complete
-        return self._tunnelling or (self._accepted and unsent)
+        """The end of a tunnel is still passed on, too."""
+        return self._tunnelling or outlives_caller(self.call, self._streamed_status, self.at_message_end)
 
     def new_parser(self) -> HttpRequestParser:
         return HttpRequestParser(None)
@@ -94,6 +96,8 @@ class ServerConnection(Connection):
             pass
         except BrokenStream, SendFailed:
             self.abort()
+        except Exception as error:
+            self.crash(error)
         except BaseException:
             self.reset()
             raise
@@ -125,7 +129,8 @@ class ServerConnection(Connection):
                     return False
 
                 if is_new and data == _HTTP2_PREFACE:
-                    self._listener.hand_over(self, data + self.take(len(self.inbox)))
+                    self._listener.remove(self)
+                    self._listener.serve_http2(self.transport, data + self.take(len(self.inbox)))
                     raise _HandedOver
                 closing = await self._answer(data)
                 if closing is not None:
@@ -137,13 +142,20 @@ class ServerConnection(Connection):
 
     async def _answer(self, data: bytes) -> bool | None:
         """None if the connection stays open, and else as `_serve`. Its bodies are freed as it returns."""
-        request, head = read_request(data)
-        call = self._begin(request, head)
         try:
-            handler = self._frontend.reject if self._listener.rejecting else self._frontend.handler
-            outcome = await handler(request, call)
+            request, head = read_request(data)
+            call = self._begin(request, head)
+        except Malformed:
+            raise
+        except Exception as error:
+            return self._refuse(internal_failure(error))
+        try:
             try:
-                response = outcome if isinstance(outcome, Response) else problem(outcome, call)
+                outcome = await self._listener.handler(request, call)
+            except Exception as error:
+                outcome = internal_failure(error)
+            try:
+                response = response_for(outcome, call)
                 uploaded = self.at_message_end
                 keep_alive = head.keep_alive and uploaded and not self._frontend.draining
                 if isinstance(response.body, bytes):
@@ -167,7 +179,7 @@ class ServerConnection(Connection):
         elif head.length != 0:
             pipe = self.open_body(head.length)
             if pipe.error is not None:
-                raise Malformed(pipe.error.detail)
+                raise pipe.error if pipe.error.reason == INTERNAL else Malformed(pipe.error.detail)
             request.body = call.upload = self._frontend.replay(pipe)
         if not head.is_old:
             call.inform = self._inform
@@ -176,11 +188,10 @@ class ServerConnection(Connection):
         return call
 
     def _end(self, call: Call) -> None:
-        self._in_call = self._accepted = False
+        self._in_call = False
+        self._streamed_status = 0
         self.call = None
-        call.inform = None
-        if call.upload is not None:
-            call.upload.close()
+        end_call(call)
 
     def _inform(self, response: Response) -> None:
         if not self.write_paused:
@@ -201,7 +212,7 @@ class ServerConnection(Connection):
         if response.tunnel is not None:
             await self._tunnel(response, body)
             return False
-        self._accepted = response.status < 300
+        self._streamed_status = response.status
         unsized = body.length is None and has_body(request, response)
         keep_alive = keep_alive and not (unsized and head.is_old)
         chunked = unsized and not head.is_old
@@ -255,20 +266,6 @@ class ServerConnection(Connection):
             self.regulate()
             if not await self.waiter.wait(min(deadline, max(self._idle_deadline, self.clock() + 0.25))):
                 break
-
-
-def has_body(request: Request, response: Response) -> bool:
-    return response.status != 204 and response.status != 304 and request.method != b"HEAD"
-
-
-def declared_length(request: Request, response: Response, length: int | None) -> int:
-    """The Content-Length to send with a body of that length, or -1 for none."""
-    if response.status == 204:
-        return -1
-    if response.status == 304 or request.method == b"HEAD":
-        omitted = response.omitted_length
-        length = length if omitted is None and response.status != 304 else omitted
-    return -1 if length is None else length
 
 
 def _length_line(request: Request, response: Response, length: int | None) -> bytes:

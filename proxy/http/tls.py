@@ -15,8 +15,12 @@ import os
 import re
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, Final, cast
+
+from proxy.http.channel import Channel
+from proxy.timing import Clock
 
 _RECORD: Final = 16 * 1024
 _SLICE: Final = 16 * _RECORD  # The most that is encrypted at a time, and about the most that one read brings.
@@ -34,7 +38,7 @@ def _shared_buffers() -> tuple[ssl.MemoryBIO, ssl.MemoryBIO]:
     return _thread.incoming, _thread.outgoing
 
 
-class TlsLayer:
+class TlsLayer(Channel):
     """A client if it has a `server_name`.
 
     `on_handshake` is told once how the handshake ended. Only after a good one is `protocol` asked for the
@@ -42,15 +46,15 @@ class TlsLayer:
     read the alert and close, or for `abort`.
     """
 
-    _socket: asyncio.Transport
-
     def __init__(
         self,
         context: ssl.SSLContext,
         server_name: str | None,
         protocol: Callable[[TlsLayer], asyncio.Protocol],
         on_handshake: Callable[[TlsLayer, Exception | None], None],
+        clock: Clock = time.monotonic,
     ) -> None:
+        super().__init__(clock)
         self.error: Exception | None = None  # Why it ended, unless it ended well.
         self.heard = False  # Whether the peer has sent anything beyond the handshake.
         self._incoming, self._outgoing = _shared_buffers()
@@ -63,15 +67,12 @@ class TlsLayer:
         self._said_goodbye = False
         self._within_record = False
 
-    # Called by the event loop.
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        self._socket = transport
+    def on_open(self) -> None:
         if self._is_client:
-            self._descriptor = transport.get_extra_info("socket").fileno()
+            self._descriptor = self.transport.get_extra_info("socket").fileno()
             self._shake_hands(b"")
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self.error is not None:
             return
         if self._above is None:
@@ -79,14 +80,16 @@ class TlsLayer:
         else:
             self._decrypt(data)
 
-    def eof_received(self) -> None:
+    def on_eof(self) -> None:
         """Many peers send no close_notify, so this counts as a plain close unless it cuts a record."""
         if self._within_record and self.error is None:
             self.error = ConnectionResetError()
 
-    def connection_lost(self, error: Exception | None) -> None:
+    def on_closed(self, error: Exception | None) -> None:
         if error is not None and self._descriptor >= 0:
             self._read_last_words()
+        if self.fault is not None and self._above is not None:
+            self.error = self.fault
         above, self._above = self._above, None
         self._descriptor = -1
         if above is not None:
@@ -99,7 +102,7 @@ class TlsLayer:
         if self._above is not None:
             self._above.pause_writing()
 
-    def resume_writing(self) -> None:
+    def on_writable(self) -> None:
         if self._above is not None:
             self._above.resume_writing()
 
@@ -124,8 +127,8 @@ class TlsLayer:
         elif self.error is not None:
             if not self._is_client and _REQUEST_LINE.match(data):
                 self._send(_NOT_PLAIN)
-            if not self._socket.is_closing():
-                self._socket.write_eof()
+            if not self.transport.is_closing():
+                self.transport.write_eof()
             self._on_handshake(self, self.error)
 
     def _decrypt(self, data: bytes) -> None:
@@ -164,8 +167,8 @@ class TlsLayer:
             pass
 
     def _send(self, data: bytes) -> None:
-        if data and not self._said_goodbye and not self._socket.is_closing():
-            self._socket.write(data)
+        if data and not self._said_goodbye and not self.transport.is_closing():
+            self.transport.write(data)
 
     # Called by the connection above.
 
@@ -173,7 +176,7 @@ class TlsLayer:
         self.writelines((data,))
 
     def writelines(self, pieces: Iterable[bytes]) -> None:
-        if self._said_goodbye or self.error is not None or self._socket.is_closing():
+        if self._said_goodbye or self.error is not None or self.transport.is_closing():
             return
         data, done, records = b"".join(pieces), 0, []
         while done < len(data):
@@ -188,16 +191,15 @@ class TlsLayer:
 
     def write_eof(self) -> None:
         self._say_goodbye()
-        self._socket.write_eof()
+        self.transport.write_eof()
 
     def close(self) -> None:
-        """Waits for no close_notify in return (RFC 8446, section 6.1), which an idle peer never sends."""
-        self._say_goodbye()
-        self._socket.close()
+        """Waits for no close_notify in return (RFC 8446, section 6.1), which an idle peer never sends.
 
-    def abort(self) -> None:
-        """With no close_notify, so that the peer can tell this from the end of a body."""
-        self._socket.abort()
+        `abort` sends none, so that the peer can tell it from the end of a body.
+        """
+        self._say_goodbye()
+        self.transport.close()
 
     def _say_goodbye(self) -> None:
         if not self._said_goodbye:
@@ -211,22 +213,22 @@ class TlsLayer:
             self._said_goodbye = True
 
     def get_extra_info(self, name: str) -> Any:
-        return self._tls if name == "ssl_object" else self._socket.get_extra_info(name)
+        return self._tls if name == "ssl_object" else self.transport.get_extra_info(name)
 
     def set_protocol(self, protocol: asyncio.Protocol) -> None:
         self._above = protocol
 
     def is_closing(self) -> bool:
-        return self._socket.is_closing()
+        return self.transport.is_closing()
 
     def pause_reading(self) -> None:
-        self._socket.pause_reading()
+        self.transport.pause_reading()
 
     def resume_reading(self) -> None:
-        self._socket.resume_reading()
+        self.transport.resume_reading()
 
     def set_write_buffer_limits(self, high: int, low: int) -> None:
-        self._socket.set_write_buffer_limits(high, low)
+        self.transport.set_write_buffer_limits(high, low)
 
     def get_write_buffer_size(self) -> int:
-        return self._socket.get_write_buffer_size()
+        return self.transport.get_write_buffer_size()

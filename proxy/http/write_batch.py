@@ -5,28 +5,30 @@ another core is woken once for many messages.
 """
 
 import asyncio
-from typing import TYPE_CHECKING, Final
+from typing import Final
 from weakref import WeakKeyDictionary
 
-if TYPE_CHECKING:
-    from proxy.http.connection import Connection
+from proxy.http.channel import Channel
 
 LARGEST_BATCHED: Final = 16 * 1024
 
 
 class Batch:
     def __init__(self) -> None:
-        self._connections: list[Connection] = []
+        self._channels: list[Channel] = []
 
-    def add(self, connection: Connection) -> None:
-        if not self._connections:
+    def add(self, channel: Channel) -> None:
+        if not self._channels:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._connections.append(connection)
+        self._channels.append(channel)
 
     def _flush(self) -> None:
-        connections, self._connections = self._connections, []
-        for connection in connections:
-            connection.flush()
+        channels, self._channels = self._channels, []
+        for channel in channels:
+            try:
+                channel.flush()
+            except Exception as error:
+                channel.crash(error)
 
 
 _batches: Final[WeakKeyDictionary[asyncio.AbstractEventLoop, Batch]] = WeakKeyDictionary()

@@ -1,25 +1,37 @@
 """Bodies that are still arriving. One that has arrived whole is plain `bytes`."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
 from proxy.messages.headers import NO_HEADERS, Headers
-from proxy.messages.reasons import RESET
+from proxy.messages.reasons import INTERNAL, RESET
 from proxy.timing import Clock
+
+log: Final = logging.getLogger(__name__)
 
 # True if it took the piece.
 Sink = Callable[[bytes], bool]
 
 
 class BrokenStream(Exception):
-    """A body stopped before its end. `reason` is `timeout`, `reset`, `protocol` or `bad_request`."""
+    """A body stopped short. `reason` is `timeout`, `reset`, `protocol`, `bad_request` or `internal`."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+
+
+def internal_error(error: Exception, route: str = "") -> BrokenStream:
+    """Logs an exception that nothing expected. What it returns ends the call, and is not logged again."""
+    if isinstance(error, BrokenStream) and error.reason == INTERNAL:
+        return BrokenStream(INTERNAL, error.detail)
+    log.error("a call failed inside the proxy", exc_info=error, extra={"route": route} if route else None)
+    return BrokenStream(INTERNAL, "The proxy failed; its log has the cause")
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -51,7 +63,10 @@ class Stream:
         """Releases the source and whatever else waits for this body. Closing twice does no harm."""
         callbacks, self._on_close = self._on_close, []
         for callback in callbacks:
-            callback()
+            try:
+                callback()
+            except Exception as error:  # The others still have something to release.
+                internal_error(error)
 
 
 class Allowance:

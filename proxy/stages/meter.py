@@ -1,18 +1,16 @@
 """Counts each call and its answer, and hands finished calls to the access log."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from proxy.capacity.admission import Capacity
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response, Stream
+from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import GRPC_ERRORS, GRPC_FAILURES, INTERNAL
 from proxy.stages.grpc import ending_of
 from proxy.stages.state import Traffic
 from proxy.timing import Clock
-
-log: Final = logging.getLogger(__name__)
 
 CALLER_LEFT: Final = 499
 
@@ -48,9 +46,8 @@ class Meter:
         self._capacity.running += 1
         try:
             outcome = await self._inner(request, call)
-        except Exception:  # A bug, and the caller gets an answer all the same.
-            log.exception("a call failed inside the proxy", extra={"route": self._route})
-            outcome = Failure(INTERNAL, "The proxy failed; its log has the cause")
+        except Exception as error:  # A bug, and the caller gets an answer all the same.
+            outcome = Failure(INTERNAL, internal_error(error, self._route).detail)
         except BaseException:
             traffic.from_proxy[CALLER_LEFT] = traffic.from_proxy.get(CALLER_LEFT, 0) + 1
             self._finish(request, call, None, True)

@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from proxy.config.upstream import PoolSettings
+from proxy.http.channel import as_protocol
 from proxy.http.client import ClientConnection
-from proxy.http.connection import as_protocol
 from proxy.http.v2.client import ClientSession
-from proxy.http.v2.session import take_over
 from proxy.messages import Call, Failure, Outcome, Request
-from proxy.messages.reasons import CONNECT, PROTOCOL, RESET
+from proxy.messages.bodies import internal_error
+from proxy.messages.reasons import CONNECT, INTERNAL, PROTOCOL, RESET
 from proxy.timing import NEVER, Clock, Signal
 from proxy.upstream.dial import EITHER, NO_HTTP2, OUT_OF_TIME, Dialer, agreed_on_http2, refusal_on
+from proxy.upstream.sweeper import Sweeper
 
 _LONGEST_OPENING: Final = 30.0  # Later calls join an opening, so it ends even if `connect` is off.
 _SHORTEST_IDLE: Final = 0.05
@@ -34,11 +35,10 @@ class Multiplex:
         self._dialer = dialer
         self._header_limit = header_limit
         self._clock = clock
-        self._idle_limit = max(settings.idle, _SHORTEST_IDLE)
         self._max_age = NEVER if settings.max_age is None else settings.max_age
         self._sessions: list[ClientSession] = []  # Those that take calls, the oldest first.
         self._opening: _Opening | None = None
-        self._sweeper: asyncio.TimerHandle | None = None
+        self._sweeper = Sweeper(max(settings.idle, _SHORTEST_IDLE), clock)
 
     def send(self, request: Request, call: Call, host: bytes, started: float) -> Awaitable[Outcome]:
         session = self._with_room(started)
@@ -55,10 +55,21 @@ class Multiplex:
 
     def close(self) -> None:
         """Calls that still come get connections that do not linger."""
-        self._idle_limit = _SHORTEST_IDLE
+        self._sweeper.limit = _SHORTEST_IDLE
         for session in list(self._sessions):
             session.retire()
-        self._sweep()
+        self._sweeper.stop()
+
+    def idle_since(self) -> float:
+        """One that is at work could fall idle at once."""
+        now = self._clock()
+        return min(
+            [now if session.streams else session.idle_since for session in self._sessions], default=NEVER
+        )
+
+    def close_longest_idle(self) -> None:
+        idle = [session for session in self._sessions if not session.streams]
+        min(idle, key=lambda session: session.idle_since).retire()
 
     def _with_room(self, now: float) -> ClientSession | None:
         sessions = self._sessions
@@ -93,29 +104,38 @@ class Multiplex:
                 opening.failure = await self._dialer.dial(as_protocol(connection), timeout, EITHER)
             if opening.failure is None:
                 opening.failure = await self._greet(connection, deadline)
+        except Exception as error:
+            opening.failure = Failure(INTERNAL, internal_error(error).detail)
         finally:
             self._opening = None
             opening.over.notify()
 
     async def _greet(self, connection: ClientConnection, deadline: float) -> Failure | None:
         transport = connection.transport
-        if self._dialer.is_secure and not agreed_on_http2(transport):
-            transport.close()
-            return NO_HTTP2
-        scheme = b"https" if self._dialer.is_secure else b"http"
-        session = ClientSession(self._clock, self._header_limit(), scheme, self._drop)
-        if not connection.ended and not transport.is_closing():
-            take_over(session, transport, connection.take(len(connection.inbox)))
-            in_time = session.greeted or session.is_retired or await session.waiter.wait(deadline)
-            session.waiter.close()
-            if session.greeted and not session.is_retired and session.has_room:
-                self._sessions.append(session)
-                self._sweep()
-                return None
-            session.retire()
-            if not in_time:
-                detail = "The upstream did not begin to speak HTTP/2 in time"
-                return Failure(CONNECT, detail, error="connection_timeout")
+        try:
+            if self._dialer.is_secure and not agreed_on_http2(transport):
+                transport.close()
+                return NO_HTTP2
+            scheme = b"https" if self._dialer.is_secure else b"http"
+            session = ClientSession(self._clock, self._header_limit(), scheme, self._drop)
+            in_time = True
+            if not connection.ended and not transport.is_closing():
+                session.take_over(transport, connection.take(len(connection.inbox)))
+                in_time = session.greeted or session.is_retired or await session.waiter.wait(deadline)
+                session.waiter.close()
+                if session.greeted and not session.is_retired and session.has_room:
+                    self._sessions.append(session)
+                    self._sweeper.sweep(self)
+                    return None
+                session.retire()
+        except Exception:
+            transport.abort()
+            raise
+        if (fault := session.fault or connection.fault) is not None:
+            raise fault
+        if not in_time:
+            detail = "The upstream did not begin to speak HTTP/2 in time"
+            return Failure(CONNECT, detail, error="connection_timeout")
         if session.violation is not None:
             return Failure(PROTOCOL, "The upstream does not speak HTTP/2")
         return refusal_on(transport) or Failure(RESET, "The upstream takes no calls on a new connection")
@@ -123,20 +143,6 @@ class Multiplex:
     def _drop(self, session: ClientSession) -> None:
         if session in self._sessions:
             self._sessions.remove(session)
-
-    def _sweep(self) -> None:
-        """Closes what has been idle for too long, and returns when another may have been."""
-        if self._sweeper is not None:
-            self._sweeper.cancel()
-        now = self._clock()
-        due = now + self._idle_limit
-        for session in [session for session in self._sessions if not session.streams]:
-            if session.idle_since + self._idle_limit <= now + 0.001:
-                session.retire()
-            else:
-                due = min(due, session.idle_since + self._idle_limit)
-        loop = asyncio.get_running_loop()
-        self._sweeper = loop.call_later(due - now, self._sweep) if self._sessions else None
 
 
 def _ignore(connection: ClientConnection) -> None:

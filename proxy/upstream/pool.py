@@ -6,7 +6,6 @@ comes from `Keep-Alive: timeout`, or is learned: a close seen after some idle ti
 connection seen to outlive it raises it again, as after a restart that closed everything at once.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Final
 
@@ -15,12 +14,13 @@ from proxy.capacity.descriptors import Descriptors
 from proxy.capacity.turns import DIAL
 from proxy.config.addresses import EndpointUrl
 from proxy.config.upstream import UpstreamSettings
+from proxy.http.channel import as_protocol
 from proxy.http.client import ClientConnection
-from proxy.http.connection import as_protocol
 from proxy.messages import Call, Failure, Outcome, Request
 from proxy.timing import NEVER, Clock
 from proxy.upstream.client import Client
 from proxy.upstream.dial import EITHER, NO_HTTP2, ONLY_HTTP1, OUT_OF_TIME, Dialer, agreed_on_http2, refusal_on
+from proxy.upstream.sweeper import Sweeper
 
 if TYPE_CHECKING:
     from proxy.upstream.multiplex import Multiplex
@@ -61,11 +61,10 @@ class Pool(Client):
         self._capacity = capacity
         self._header_limit = header_limit
         self._clock = clock
-        self._idle_limit = settings.pool.idle
         self._max_age = NEVER if settings.pool.max_age is None else settings.pool.max_age
         self._learned_limit = NEVER
         self._idle: list[ClientConnection] = []  # The longest idle first.
-        self._sweeper: asyncio.TimerHandle | None = None
+        self._sweeper = Sweeper(settings.pool.idle, clock)
         self._was_refused = False  # Whether the last new connection ended in a refusal of our certificate.
         self._closed = False
         self._settings = settings
@@ -107,8 +106,7 @@ class Pool(Client):
 
     def close(self) -> None:
         self._closed = True
-        if self._sweeper is not None:
-            self._sweeper.cancel()
+        self._sweeper.stop()
         while self._idle:
             self._drop(self._idle.pop())
         self._capacity.descriptors.idlers.discard(self)
@@ -209,8 +207,9 @@ class Pool(Client):
         self._idle.append(connection)
         if len(self._idle) > _MOST_IDLE:
             self._drop(self._idle.pop(0))
-        if self._sweeper is None:
-            self._sweep()
+        if self._sweeper.timer is None:
+            self._capacity.descriptors.idlers.add(self)
+            self._sweeper.sweep(self)
 
     def _lost(self, connection: ClientConnection) -> None:
         seconds = self._clock() - connection.idle_since
@@ -226,16 +225,3 @@ class Pool(Client):
         if isinstance(connection, _Counted):
             connection.uncount()
         connection.transport.close()
-
-    def _sweep(self) -> None:
-        """Closes what has been idle for too long, and returns when the next one will have been."""
-        self._sweeper = None
-        idle, now = self._idle, self._clock()
-        while idle and idle[0].idle_since + self._idle_limit <= now + 0.001:
-            self._drop(idle.pop(0))
-        if idle:
-            delay = idle[0].idle_since + self._idle_limit - now
-            self._sweeper = asyncio.get_running_loop().call_later(delay, self._sweep)
-            self._capacity.descriptors.idlers.add(self)
-        else:
-            self._capacity.descriptors.idlers.discard(self)

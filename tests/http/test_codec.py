@@ -11,7 +11,6 @@ from proxy.http.framing import Chunked
 from proxy.http.heads import Malformed, read_request, read_response
 from proxy.messages import Headers
 from proxy.messages.headers import CONNECTION_FIELDS
-from proxy.timing import NEVER
 from support.wire import chunk
 
 names = st.sampled_from(
@@ -68,7 +67,7 @@ def test_whatever_request_is_accepted_goes_on_as_exactly_one(data):
         return
     request.body = b"x" * max(head.length, 0)
     server = h11.Connection(h11.SERVER)
-    server.receive_data(encode.request_message(request, b"h", NEVER))
+    server.receive_data(encode.request_message(request, b"h", 0))
     events = list(iter(server.next_event, h11.NEED_DATA))
     assert events[0].target == request.target
     assert b"".join(event.data for event in events[1:-1]) == request.body

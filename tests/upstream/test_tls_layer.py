@@ -141,10 +141,11 @@ def a_failed_handshake(client, server):
 def a_connection_above_that_fails(client, server):
     server.above.data_received = Mock(side_effect=KeyError)
     client.layer.write(bytes(40_000))
-    with pytest.raises(KeyError):
-        server.layer.data_received(bytes(client.unsent[:30_000]))
+    server.layer.data_received(bytes(client.unsent[:30_000]))
+    assert (server.closed, server.layer.fault.reason) == (True, "internal")
 
 
+@pytest.mark.logs_traceback
 @pytest.mark.parametrize("version", TLS_VERSIONS)
 @pytest.mark.parametrize(
     "mishap",

@@ -79,17 +79,17 @@ class ClientSession(Session):
             if self.is_retired:
                 self.retire()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        transport.write(frames.PREFACE)
+    def on_open(self) -> None:
+        super().on_open()
+        self.transport.write(frames.PREFACE)
         self.greet({frames.ENABLE_PUSH: 0})
 
-    def connection_lost(self, error: Exception | None) -> None:
+    def on_closed(self, error: Exception | None) -> None:
         self.said_all = True
         if self._linger is not None:
             self._linger.cancel()
         self.retire()
-        super().connection_lost(error)
+        super().on_closed(error)
 
     def on_greeting(self) -> None:
         self.waiter.wake()

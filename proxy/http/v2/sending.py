@@ -3,9 +3,11 @@
 import asyncio
 from typing import Final
 
+from proxy.http.channel import Channel
 from proxy.http.socket_options import KEEP_ALIVE, try_options, unsent_limit
 from proxy.http.v2 import frames
 from proxy.http.v2.floods import Credit
+from proxy.http.write_batch import current_batch
 from proxy.timing import Clock, Waiter
 
 _FLUSH_AT: Final = 64 * 1024
@@ -28,13 +30,11 @@ _TCP_OPTIONS: Final = [
 ]
 
 
-class Link:
+class Link(Channel):
     """The frames of one turn of the event loop leave in one write."""
 
-    transport: asyncio.Transport
-
     def __init__(self, clock: Clock) -> None:
-        self.clock = clock
+        super().__init__(clock)
         self.loop = asyncio.get_running_loop()
         self.send_window = frames.DEFAULT_WINDOW
         self.initial_window = frames.DEFAULT_WINDOW  # Of each new stream, as the peer has set it.
@@ -42,25 +42,20 @@ class Link:
         self.head_limit = frames.LARGEST  # As the peer has set it.
         self.spare_window = _SPARE_WINDOW
         self.sent_at = 0.0  # When any stream last sent content.
-        self.write_paused = False
         self.said_all = False  # Whether the sending half is closed.
         self.blocked: dict[Waiter, None] = {}  # Of streams with something to send, the longest waiting first.
         self.credit = Credit(clock)
+        self._batch = current_batch()
         self._unsent: list[bytes] = []
         self._unsent_size = 0
         self._block_prefix = b"\x20"  # Shrinks the peer's HPACK table to nothing, which suits any setting.
         self._free_updates = 0
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
-        transport.set_write_buffer_limits(1, 0)
-        try_options(transport, _TCP_OPTIONS)
+    def on_open(self) -> None:
+        super().on_open()
+        try_options(self.transport, _TCP_OPTIONS)
 
-    def pause_writing(self) -> None:
-        self.write_paused = True
-
-    def resume_writing(self) -> None:
-        self.write_paused = False
+    def on_writable(self) -> None:
         self.unblock()
 
     def unblock(self) -> None:
@@ -79,7 +74,7 @@ class Link:
 
     def send_frame(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
         if not self._unsent:
-            self.loop.call_soon(self.flush)
+            self._batch.add(self)
         self._unsent.append(frames.head(len(payload), kind, flags, stream_id))
         self._unsent.append(payload)
         self._unsent_size += len(payload)

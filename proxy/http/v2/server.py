@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from proxy.http.server import KEEP_ALIVE_TIMEOUT
+from proxy.http.callers import Callers
+from proxy.http.serving import KEEP_ALIVE_TIMEOUT
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields
 from proxy.http.v2.floods import Credit
@@ -12,9 +13,6 @@ from proxy.http.v2.frames import Violation
 from proxy.http.v2.server_stream import ServedCall
 from proxy.http.v2.session import LONGEST_LINGER, Session
 from proxy.messages import Call, Caller, Failure, Request
-
-if TYPE_CHECKING:
-    from proxy.http.listener import Listener
 
 log: Final = logging.getLogger(__name__)
 
@@ -25,7 +23,7 @@ _SILENCE: Final = 1.0
 
 
 class ServerSession(Session):
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Callers) -> None:
         super().__init__(listener.frontend.clock, listener.frontend.limits.header)
         self._listener = listener
         self._frontend = listener.frontend
@@ -49,35 +47,28 @@ class ServerSession(Session):
     def close_when_idle(self, deadline: float) -> None:
         self._leave()
 
-    def abort(self) -> None:
-        self.transport.abort()
-
-    def reset(self) -> None:
-        """No body that is cut looks complete in HTTP/2, so a plain close does."""
-        self.abort()
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        self._caller = self._frontend.identify(self._listener.name, transport)
+    def on_open(self) -> None:
+        super().on_open()
+        self._caller = self._frontend.identify(self._listener.name, self.transport)
         self._caller.speaks_http2 = True
         self.greet({frames.MAX_CONCURRENT_STREAMS: self._stream_limit})
         self._check_in(self._frontend.limits.header_timeout)
         self._listener.add(self)
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self._preface:
             start, data = data[: len(self._preface)], data[len(self._preface) :]
             if not self._preface.startswith(start):
                 self.give_up(Violation(frames.PROTOCOL_ERROR, "The preface is not that of HTTP/2"))
             self._preface = self._preface[len(start) :]
         self._last_id_before_read = self.last_id
-        super().data_received(data)
+        super().receive(data)
 
-    def connection_lost(self, error: Exception | None) -> None:
+    def on_closed(self, error: Exception | None) -> None:
         self._is_lost = True
         if self._timer is not None:
             self._timer.cancel()
-        super().connection_lost(error)
+        super().on_closed(error)
         self._listener.remove(self)
 
     def on_new_stream(self, stream_id: int, fields: Fields, ends: bool) -> None:
@@ -95,15 +86,15 @@ class ServerSession(Session):
         self._tasks[stream_id] = self.loop.create_task(self._run(stream, request))
 
     async def _run(self, stream: ServedCall, request: Request | Failure) -> None:
-        frontend = self._frontend
         try:
-            await stream.serve(
-                request, frontend.reject if self._listener.rejecting else frontend.handler, frontend
-            )
-        finally:
-            del self._tasks[stream.id]
-            if self._final_id is not None and not self._tasks:
-                self._linger()
+            try:
+                await stream.serve(request, self._listener.handler, self._frontend)
+            finally:
+                del self._tasks[stream.id]
+                if self._final_id is not None and not self._tasks:
+                    self._linger()
+        except Exception as error:  # Not even its stream could be ended.
+            self.crash(error)
 
     def on_reset(self, stream_id: int) -> None:
         if stream_id > self._last_id_before_read:
@@ -145,7 +136,13 @@ class ServerSession(Session):
     def _check_in(self, seconds: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = self.loop.call_later(seconds, self._check)
+        self._timer = self.loop.call_later(seconds, self._on_timer)
+
+    def _on_timer(self) -> None:
+        try:
+            self._check()
+        except Exception as error:
+            self.crash(error)
 
     def _check(self) -> None:
         now, patience = self.clock(), self._frontend.limits.header_timeout

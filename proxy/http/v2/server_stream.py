@@ -3,10 +3,11 @@
 import asyncio
 from typing import Final
 
-from proxy.http.connection import SendFailed
+from proxy.http.attempts import internal_failure
 from proxy.http.frontend import Frontend
 from proxy.http.heads import Malformed
-from proxy.http.server import declared_length, has_body
+from proxy.http.pipe import SendFailed
+from proxy.http.serving import declared_length, end_call, has_body, outlives_caller, response_for
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields, to_request
 from proxy.http.v2.stream import Exchange
@@ -21,9 +22,9 @@ from proxy.messages import (
     Stream,
     grpc,
 )
-from proxy.messages.problem import problem
+from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import BAD_REQUEST, RESET, TIMEOUT
-from proxy.timing import NEVER
+from proxy.timing import NEVER, TimeLimit
 
 _OVER: Final = BrokenStream(RESET, "The call is over")
 _UNREADABLE: Final = Request(b"GET", b"/", b"", NO_HEADERS)
@@ -31,17 +32,14 @@ _UNREADABLE: Final = Request(b"GET", b"/", b"", NO_HEADERS)
 
 class ServedCall(Exchange):
     task: asyncio.Task[None] | None = None  # While a reset is to cancel it.
-    _accepted = False  # Whether a streamed 2xx is being sent.
+    _streamed_status = 0  # Of the answer that is being streamed.
     _continued = False
 
     def on_change(self) -> None:
-        if self.error is not None and self.task is not None and not self._owes_upstream():
+        if self.error is None or self.task is None:
+            return
+        if not outlives_caller(self.call, self._streamed_status, self.received_all):
             self.task.cancel()
-
-    def _owes_upstream(self) -> bool:
-        """The end of an upload that was accepted early is still passed on, though its caller has left."""
-        upload = None if self.call is None else self.call.upload
-        return self._accepted and self.received_all and upload is not None and not upload.complete
 
     def read(self, fields: Fields, ends: bool, call: Call, limit: int) -> Request | Failure:
         self.call = call
@@ -54,6 +52,9 @@ class ServedCall(Exchange):
         except Malformed as malformed:
             self.expect_body(-1, ends)
             return Failure(BAD_REQUEST, malformed.detail, status=malformed.status)
+        except Exception as error:
+            self.expect_body(-1, ends)
+            return internal_failure(error)
         request.accepts_trailers = request.accepts_trailers or call.is_grpc
         return request
 
@@ -67,24 +68,26 @@ class ServedCall(Exchange):
             if isinstance(request, Failure):
                 await self._respond(_UNREADABLE, call, frontend.refuse(request, call.caller, call.is_grpc))
                 return
-            self._attach_body(request, call, frontend)
-            call.inform = self._inform
-            outcome = await handler(request, call)
+            try:
+                self._attach_body(request, call, frontend)
+                call.inform = self._inform
+                outcome = await handler(request, call)
+            except Exception as error:
+                outcome = internal_failure(error)
             call.inform = None
             try:
-                await self._respond(
-                    request, call, outcome if isinstance(outcome, Response) else problem(outcome, call)
-                )
+                await self._respond(request, call, response_for(outcome, call))
             finally:
                 outcome.close()
         except BrokenStream, SendFailed:
             pass
+        except Exception as error:
+            internal_error(error)
         finally:
-            self.task = self.call = call.inform = None
+            self.task = self.call = None
             # After a whole answer, this asks the caller to stop sending (RFC 9113, section 8.1).
             self.reset(frames.NO_ERROR if self.sent_all else frames.INTERNAL_ERROR, _OVER)
-            if call.upload is not None:
-                call.upload.close()
+            end_call(call)
             self.body = None
 
     def _attach_body(self, request: Request, call: Call, frontend: Frontend) -> None:
@@ -124,7 +127,7 @@ class ServedCall(Exchange):
         elif call.is_grpc and response.status == 200:
             await self._send_messages(call, body)
         else:
-            self._accepted = response.status < 300
+            self._streamed_status = response.status
             await self.send_stream(body)
 
     async def _send_messages(self, call: Call, body: Stream) -> None:
@@ -133,7 +136,7 @@ class ServedCall(Exchange):
             if call.expires == NEVER:
                 await self.send_stream(body)
             else:
-                async with asyncio.timeout(call.expires - self.clock()):
+                async with TimeLimit(call.expires - self.clock()):
                     await self.send_stream(body)
             return
         except TimeoutError:

@@ -3,8 +3,7 @@
 Reading never pauses, since each stream's window bounds what it can be sent.
 """
 
-import asyncio
-from typing import Final, cast
+from typing import Final
 
 from proxy.http.heads import Malformed
 from proxy.http.v2 import frames
@@ -14,6 +13,7 @@ from proxy.http.v2.hpack_decoder import Decoder
 from proxy.http.v2.sending import Link
 from proxy.http.v2.stream import FIRST_WINDOW, Exchange
 from proxy.messages import BrokenStream
+from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import PROTOCOL, RESET
 from proxy.timing import NEVER, Clock
 
@@ -23,8 +23,6 @@ LONGEST_LINGER: Final = 30.0  # After `close_half`.
 
 
 class Session(Link):
-    """An `asyncio.Protocol` by its methods alone, since a compiled class cannot inherit from one."""
-
     def __init__(self, clock: Clock, header_limit: int) -> None:
         super().__init__(clock)
         self.header_limit = header_limit
@@ -84,9 +82,7 @@ class Session(Link):
         for stream in list(self.streams.values()):
             stream.fail(error)
 
-    # Called by the event loop.
-
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         self.heard_at = self.clock()
         if self._partial:
             data = self._partial + data
@@ -108,12 +104,8 @@ class Session(Link):
             self.give_up(violation)
         self._partial = b"" if self.ended else data[at:]
 
-    def eof_received(self) -> None:
-        """The transport closes itself."""
-        self.flush()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._end(BrokenStream(RESET, "The connection closed before the message was complete"))
+    def on_closed(self, error: Exception | None) -> None:
+        self._end(self.fault or BrokenStream(RESET, "The connection closed before the message was complete"))
 
     # Frames.
 
@@ -161,8 +153,8 @@ class Session(Link):
         if stream is not None:
             try:
                 stream.receive_data(content, len(payload), ends)
-            except Malformed as malformed:
-                self._reject(stream, malformed)
+            except Exception as error:
+                self._reject(stream, error)
 
     def _receive_headers(self, flags: int, stream_id: int, payload: bytes) -> None:
         if not stream_id & 1:
@@ -195,16 +187,22 @@ class Session(Link):
         if stream is not None:
             try:
                 stream.receive_head(fields, ends, self.header_limit)
-            except Malformed as malformed:
-                self._reject(stream, malformed)
+            except Exception as error:
+                self._reject(stream, error)
         elif stream_id > self.last_id:
             self.on_new_stream(stream_id, fields, ends)
         else:
             self.credit.spend()
 
-    def _reject(self, stream: Exchange, malformed: Malformed) -> None:
-        stream.reject(malformed)
-        self.credit.spend()
+    def _reject(self, stream: Exchange, error: Exception) -> None:
+        """The other streams go on."""
+        if isinstance(error, Malformed):
+            stream.reject(error)
+            self.credit.spend()
+        elif stream.closed:  # It failed as it closed, so the connection's own records are in doubt.
+            raise error
+        else:
+            stream.reset(frames.INTERNAL_ERROR, internal_error(error))
 
     def _receive_window(self, stream_id: int, more: int) -> None:
         if more == 0:
@@ -261,10 +259,3 @@ class Session(Link):
 def _check_window(window: int) -> None:
     if window > frames.LARGEST:
         raise Violation(frames.FLOW_CONTROL_ERROR, "A window is too large")
-
-
-def take_over(session: Session, transport: asyncio.Transport, received: bytes) -> None:
-    """Makes `session` the protocol of a connection that was opened before its version was known."""
-    transport.set_protocol(cast(asyncio.Protocol, session))
-    session.connection_made(transport)
-    session.data_received(received)

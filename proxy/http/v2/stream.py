@@ -7,13 +7,12 @@ no other.
 
 from typing import Final
 
-from proxy.http.connection import WHOLE_BODY_LIMIT, SendFailed
 from proxy.http.heads import Malformed
-from proxy.http.pipe import Flow, Pipe
+from proxy.http.pipe import WHOLE_BODY_LIMIT, Flow, Pipe, SendFailed
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields, block_of, to_trailers
 from proxy.http.v2.sending import Link
-from proxy.messages import NO_HEADERS, BrokenStream, Call, Headers, Stream
+from proxy.messages import NO_HEADERS, BrokenStream, Headers, Stream
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Waiter
 
@@ -30,7 +29,6 @@ class Exchange(Flow):
         super().__init__(link.clock)
         self.link = link
         self.id = stream_id
-        self.call: Call | None = None
         self.body: Pipe | None = None  # What the peer sends, once its head has announced a body.
         self.error: BrokenStream | None = None
         self.received_all = False
@@ -44,9 +42,6 @@ class Exchange(Flow):
         self._joining = False
         self._expected = -1  # What is still to come of a declared length.
         self._writable: Waiter | None = None
-
-    def idle_timeout(self) -> float:
-        return 60.0 if self.call is None else self.call.timeouts.idle
 
     def stall_timeout(self) -> float:
         """How long the peer may take nothing."""

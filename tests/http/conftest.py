@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from support.http2 import PREFACE, Http2Origin, Peer
+from support.network import origin_at  # noqa: F401
 
 
 @pytest.fixture
