@@ -91,15 +91,25 @@ class Headers:
     def parse(block: bytes, noted: dict[bytes, bytes]) -> Headers:
         """Takes validated lines, and moves the connection's own fields into the empty dict `noted`."""
         kept: list[bytes] = []
+        repeats: dict[bytes, list[bytes]] | None = (
+            None  # Joined once, or thousands would take quadratic time.
+        )
         for line in block.split(b"\r"):
             colon = _notable_colon(line)
             name = line[1:colon].lower() if colon else b""
             if colon and name in _NOTABLE:
                 value = line[colon + 1 :].strip()
-                noted[name] = noted[name] + b", " + value if name in noted else value
+                if name not in noted:
+                    noted[name] = value
+                else:
+                    repeats = repeats or {}
+                    repeats.setdefault(name, [noted[name]]).append(value)
                 if name not in _INDEXED:
                     continue
             kept.append(line)
+        if repeats is not None:
+            for name, values in repeats.items():
+                noted[name] = b", ".join(values)
         return Headers(b"\r".join(kept), noted)
 
     def get(self, name: bytes) -> bytes | None:

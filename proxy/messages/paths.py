@@ -2,9 +2,8 @@
 
 import re
 from typing import Final
-from urllib.parse import unquote_to_bytes
 
-_ESCAPED_SLASH: Final = re.compile(rb"%2[fF]")
+_ESCAPES: Final = re.compile(rb"(?:%(?!2[fF])[0-9A-Fa-f]{2})+")
 
 # Some servers take a backslash for a slash, and some drop what follows a semicolon.
 _DOT_SEGMENT: Final = re.compile(rb"(?:[/\\]|%2F)\.\.?(?:[/\\;]|%2F|\Z)")
@@ -14,7 +13,11 @@ def decoded(path: bytes) -> bytes:
     """With escapes decoded, except that an escaped slash divides no segments and stays as %2F."""
     if 0x25 not in path:
         return path
-    return b"%2F".join([unquote_to_bytes(part) for part in _ESCAPED_SLASH.split(path)])
+    return _ESCAPES.sub(_unescaped, path.replace(b"%2f", b"%2F"))
+
+
+def _unescaped(run: re.Match[bytes]) -> bytes:
+    return bytes.fromhex(run[0].replace(b"%", b""))
 
 
 def has_dot_segment(decoded_path: bytes) -> bool:
