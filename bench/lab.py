@@ -63,7 +63,8 @@ class Process:
         return float(self._process.memory_info().rss / 2**20)
 
     def stop(self) -> None:
-        self._process.kill()
+        with suppress(psutil.NoSuchProcess):  # It may have been stopped already.
+            self._process.kill()
         self._process.wait()
 
 
