@@ -61,7 +61,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.route }} turns calls away as {{ $labels.reason }}"
-          description: "The route is at its `concurrency` or its `rate_limit`."
+          description: "The route is at its `concurrency` or its `rate_limit`, unless SidefuseOverloaded fires too."
+
+      - alert: SidefuseOverloaded
+        expr: rate(sidefuse_shed_total[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} sheds calls for want of {{ $labels.cause }}"
+          description: "Look for a route that hangs, in sidefuse_requests_in_flight. Otherwise raise that limit, or add sidecars."
 
       - alert: SidefuseRetryBudgetExhausted
         expr: rate(sidefuse_retry_budget_exhausted_total[5m]) > 0

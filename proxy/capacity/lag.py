@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from proxy.timing import NEVER, Clock
@@ -10,7 +11,7 @@ from proxy.timing import NEVER, Clock
 _ALERT_PERIOD: Final = 0.02
 _IDLE_PERIOD: Final = 0.25
 
-_STALL: Final = 0.05  # Less than this is the ordinary jitter of a shared machine.
+STALL: Final = 0.05  # Less than this is the ordinary jitter of a shared machine.
 _STALLS_KEPT: Final = 64
 _SHOWN_FOR: Final = 1.0
 
@@ -21,6 +22,7 @@ class Lag:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._timer: asyncio.TimerHandle | None = None
+        self._chores: Sequence[Callable[[float], None]] = ()
         self._due = NEVER
         self._is_alert = False  # Whether an attempt has begun since the last tick.
         self._stalls: deque[tuple[float, float]] = deque(maxlen=_STALLS_KEPT)  # Each from, and until.
@@ -33,7 +35,9 @@ class Lag:
         """The worst of the last second or so."""
         return self._worst
 
-    def start(self) -> None:
+    def start(self, chores: Sequence[Callable[[float], None]] = ()) -> None:
+        """`chores` are given the time at each tick, which spares an idle process more timers."""
+        self._chores = chores
         self._arm(self._clock(), _IDLE_PERIOD)
 
     def stop(self) -> None:
@@ -50,7 +54,7 @@ class Lag:
 
     def stalled(self, since: float, now: float) -> float:
         """The longest that the loop stood still between these moments."""
-        longest = now - max(self._due, since) if now - self._due >= _STALL else 0.0
+        longest = now - max(self._due, since) if now - self._due >= STALL else 0.0
         if since < self._last_stall:
             for began, ended in reversed(self._stalls):
                 if ended <= since:
@@ -70,10 +74,12 @@ class Lag:
     def _tick(self) -> None:
         now = self._clock()
         late = max(now - self._due, 0.0)
-        if late >= _STALL:
+        if late >= STALL:
             self._stalls.append((self._due, now))
             self._last_stall = now
         if late >= self._worst or now - self._worst_at > _SHOWN_FOR:
             self._worst, self._worst_at = late, now
         self._arm(now, _ALERT_PERIOD if self._is_alert else _IDLE_PERIOD)
         self._is_alert = False
+        for chore in self._chores:
+            chore(now)

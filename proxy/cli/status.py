@@ -13,6 +13,8 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from proxy.capacity.admission import DETAILS
+from proxy.capacity.lag import STALL
 from proxy.cli.client import AdminClient, AdminError, AdminOption, fail
 from proxy.config.errors import did_you_mean
 from proxy.telemetry.log_format import printable
@@ -88,7 +90,10 @@ def _describe(found: Status, in_detail: bool) -> Iterator[RenderableType]:
         circuit = state_of(route)
         table.add_row(_line(route["name"]), Text(circuit, _COLOURS.get(circuit, "yellow")), *_figures(route))
     yield table
-    notes = [note for route in found["routes"] for note in _route_notes(route, found["at"], in_detail)]
+    notes = [f"{DETAILS.get(cause, cause)}, and sheds calls." for cause in found.get("short_of", [])]
+    if (lag := found.get("lag", 0)) >= STALL:
+        notes.append(f"The proxy itself is running {_time(lag * 1000)} late.")
+    notes += [note for route in found["routes"] for note in _route_notes(route, found["at"], in_detail)]
     for upstream, endpoints in found["upstreams"].items():
         for each in endpoints:
             if in_detail or each["state"] != "up":

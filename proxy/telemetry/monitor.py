@@ -68,6 +68,8 @@ class Monitor:
             "at": self._epoch(now),
             "started_at": self._epoch(self._started),
             "draining": self._is_draining(),
+            "lag": round(self._routes.capacity.lag.seconds, 3),
+            "short_of": self._routes.capacity.recent_shortages(),
             "window": round(self._window(), 3),
             "upstreams": {},
             "routes": [],

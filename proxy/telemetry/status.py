@@ -5,7 +5,7 @@ Times are seconds since the epoch on the sidecar's clock, to be compared with th
 
 import asyncio
 import time
-from typing import Annotated, Final, Literal, TypedDict
+from typing import Annotated, Final, Literal, NotRequired, TypedDict
 
 from pydantic import Field
 from pydantic_core import to_json
@@ -75,6 +75,8 @@ class Status(TypedDict):
     at: Amount
     started_at: Amount
     draining: bool
+    lag: NotRequired[Amount]  # How late the proxy itself is running. A fleet has none, and nor has 0.1.0.
+    short_of: NotRequired[list[str]]  # What it has lately shed calls for want of: `cpu`, `calls`...
     window: Amount  # The seconds that each route's recent counts cover.
     upstreams: dict[str, list[EndpointStatus]]
     routes: list[RouteStatus]

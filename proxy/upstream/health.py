@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 from proxy.config.upstream import HealthSettings
 from proxy.messages import NO_HEADERS, Call, Caller, Failure, Request, Timeouts
+from proxy.messages.reasons import OVERLOADED
 from proxy.timing import NEVER, Clock
 from proxy.upstream.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
+
+_NO_VERDICT = "The proxy had no room for the check"
 
 
 class HealthChecks:
@@ -42,6 +45,9 @@ class HealthChecks:
         while True:
             began = self._clock()
             problem = await self._check(endpoint, request, settings)
+            if problem is _NO_VERDICT:
+                await asyncio.sleep(settings.every)
+                continue
             passed = problem is None
             contrary = 0 if passed == endpoint.passes_checks else contrary + 1
             if contrary >= (settings.up_after if passed else settings.down_after):
@@ -65,7 +71,7 @@ class HealthChecks:
             outcome = await endpoint.client.send(request, call, request.host, now, True)
         outcome.close()
         if isinstance(outcome, Failure):
-            return outcome.detail
+            return _NO_VERDICT if outcome.reason == OVERLOADED else outcome.detail
         return None if str(outcome.status) in settings.status else f"It answered {outcome.status}"
 
 

@@ -100,3 +100,21 @@ async def test_no_descriptor_stays_counted(raw_origin, proxy, closed_port):
     await sidecar.apply(f"routes: [{{name: main, upstream: 'http://127.0.0.1:{closed_port}', retry: off}}]")
     assert (await sidecar.call()).status == 502
     await until(lambda: sidecar.sidecar.capacity.descriptors.upstream == 0)
+
+
+async def test_status_says_what_the_proxy_is_short_of(raw_origin, administered):
+    sidecar = await administered(await raw_origin(hang), top="limits: {calls: 1}")
+    assert (await (await sidecar.ask("GET", "/api/status")).json())["short_of"] == []
+    await fill(sidecar, 2, "/")
+    assert "`limits.calls` allows, and sheds calls." in (await sidecar.command("status")).stdout
+
+
+async def test_a_health_check_that_finds_no_descriptor_says_nothing(raw_origin, proxy, monkeypatch):
+    upstream = await raw_origin()
+    policy = f"""
+        upstreams: {{pool: {{endpoints: '{upstream.url}', health: {{path: /, every: 10ms}}}}}}
+        routes: [{{name: main, upstream: pool}}]
+    """
+    sidecar = (await with_descriptors(0, proxy, monkeypatch, policy)).sidecar
+    await until(lambda: sidecar.capacity.shed_calls["descriptors"] > 5)
+    assert sidecar.routes.upstreams["pool"].endpoints[0].passes_checks

@@ -18,6 +18,7 @@ export function showOverview(view) {
     make("b", view.host),
     view.version && make("span.quiet", `${view.version} · up ${format.span(view.at - view.started_at)}`),
     view.draining && format.chip({ ...STATES.half_open, word: "Draining" }),
+    ...(view.short_of ?? []).map((cause) => format.chip({ ...STATES.open, word: `Overloaded: ${cause}` })),
   );
   fill(find("#totals"), ...totals(view, open.length));
   // Zeros would say that all is well.
