@@ -4,10 +4,11 @@ import asyncio
 from typing import Protocol
 
 from proxy.http.frontend import Frontend
+from proxy.http.idle_callers import Evictable
 from proxy.messages import Handler
 
 
-class Served(Protocol):
+class Served(Evictable, Protocol):
     """A caller's connection, in either version of HTTP."""
 
     @property
@@ -39,16 +40,21 @@ class Callers:
     def handler(self) -> Handler:
         return self.frontend.reject if self.rejecting else self.frontend.handler
 
-    def add(self, connection: Served) -> bool:
-        """False if the connection is one too many."""
+    def add(self, connection: Served) -> None:
         self.served.add(connection)
         self.frontend.connections += 1
-        return self.frontend.connections <= self.frontend.limits.connections
+        self.frontend.idle.open.add(connection)
+
+    def make_room(self) -> bool:
+        """For the connection just added. False if it is one too many."""
+        frontend = self.frontend
+        return frontend.connections <= frontend.limits.connections or frontend.idle.close_longest_idle()
 
     def remove(self, connection: Served) -> None:
         if connection in self.served:
             self.served.remove(connection)
             self.frontend.connections -= 1
+            self.frontend.idle.forget(connection)
 
     def serve_http2(self, transport: asyncio.Transport, received: bytes) -> None:
         """For a connection that has opened with the preface of HTTP/2."""

@@ -8,6 +8,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Final
 
+from proxy.http.idle_callers import IdleCallers
 from proxy.messages import (
     Allowance,
     Call,
@@ -52,6 +53,7 @@ class Frontend:
         self.clock = clock
         self.draining = False  # Whether each response asks the caller to close its connection.
         self.connections = 0
+        self.idle = IdleCallers(clock)
         self.refused: Counter[int] = Counter()  # Requests that never reached the handler, by status.
         self.failed_handshakes: Counter[str] = Counter()  # By `certificate`, `protocol` or `timeout`.
         self.http2_refusals: Counter[str] = Counter()  # By `streams`, `flood` or `protocol`.
@@ -68,6 +70,10 @@ class Frontend:
         certificate = tls.getpeercert(True)
         identity = hashlib.sha256(certificate).hexdigest().encode() if certificate else b""
         return Caller(listener, address, trusted=trusted, scheme=b"https", identity=identity)
+
+    def evict_idle(self) -> bool:
+        """Frees a descriptor, if any caller's connection has no use for its own."""
+        return self.idle.close_any()
 
     def replay(self, upload: Stream) -> Replay:
         return Replay(upload, self.limits.replay_body, self.allowance, self.clock)

@@ -9,6 +9,7 @@ from proxy.http.certificates import Certificates, TlsFiles, certificates_of
 from proxy.http.channel import as_protocol
 from proxy.http.frontend import Frontend
 from proxy.http.handshakes import Arrival, Dropped, Handshakes
+from proxy.http.idle_callers import IDLE_GRACE
 from proxy.http.server import ServerConnection
 from proxy.messages.bodies import internal_error
 from proxy.timing import NEVER
@@ -18,10 +19,6 @@ BACKLOG: Final = 4096
 # libuv accepts one connection per descriptor in each turn of the loop, and under load a turn takes
 # milliseconds. With one descriptor, a crowd of new callers would wait for seconds.
 _ACCEPTS_PER_TURN: Final = 8
-
-# A caller may have a request on its way to a connection that looks idle. This gives it time to
-# arrive, and to be answered with `Connection: close`.
-_IDLE_GRACE: Final = 0.25
 
 _HANDSHAKE_GRACE: Final = 1.0
 
@@ -65,7 +62,7 @@ class Listener(Callers):
                     waiting.append(self.socket.accept()[0])
             except OSError:
                 pass
-        self._idle_deadline = self.frontend.clock() + _IDLE_GRACE
+        self._idle_deadline = self.frontend.clock() + IDLE_GRACE
         for connection in self.served:
             connection.close_when_idle(self._idle_deadline)
         loop = asyncio.get_running_loop()
@@ -102,10 +99,10 @@ class Listener(Callers):
             await asyncio.sleep(0)
         return cut
 
-    def add(self, connection: Served) -> bool:
+    def add(self, connection: Served) -> None:
         if self._idle_deadline != NEVER:
-            connection.close_when_idle(self.frontend.clock() + _IDLE_GRACE)
-        return super().add(connection)
+            connection.close_when_idle(self.frontend.clock() + IDLE_GRACE)
+        super().add(connection)
 
     def serve_http2(self, transport: asyncio.Transport, received: bytes) -> None:
         # Not `lazy import`, which mypyc takes for a plain one.

@@ -50,7 +50,9 @@ class ServerConnection(Connection):
         self._tunnelling = False
         self._streamed_status = 0  # Of the answer that is being streamed.
         self._lingering = False
+        self._was_evicted = False
         self._idle_deadline = NEVER
+        self._idle_since = NEVER
 
     @property
     def running_calls(self) -> int:
@@ -61,10 +63,18 @@ class ServerConnection(Connection):
         self._idle_deadline = deadline
         self.waiter.wake()
 
+    def idle_since(self) -> float:
+        return NEVER if self.inbox or self.write_paused else self._idle_since
+
+    def evict(self) -> None:
+        self._was_evicted = True
+        self.transport.close()
+
     def on_open(self) -> None:
         super().on_open()
         self._caller = self._frontend.identify(self._listener.name, self.transport)
-        admitted = self._listener.add(self)
+        self._listener.add(self)
+        admitted = self._listener.make_room()
         self._task = asyncio.get_running_loop().create_task(self._run(admitted))
 
     def on_closed(self, error: Exception | None) -> None:
@@ -112,7 +122,8 @@ class ServerConnection(Connection):
         try:
             while True:
                 # Waiting is written out here, as a coroutine of its own would cost every call.
-                deadline = self.clock() + patience
+                self._idle_since = self.clock()
+                deadline = self._idle_since + patience
                 begun = False
                 while (data := self.take_head()) is None:
                     if self.inbox and not begun:
@@ -125,7 +136,8 @@ class ServerConnection(Connection):
                             raise Malformed("The head did not arrive in time", 408)
                         if not self.inbox:
                             return False
-                if self.ended:
+                self._idle_since = NEVER
+                if self.ended or self._was_evicted:
                     return False
 
                 if is_new and data == _HTTP2_PREFACE:
@@ -256,10 +268,12 @@ class ServerConnection(Connection):
     async def _linger(self) -> None:
         """Lets the caller read the last answer, and drops whatever it still sends."""
         self._lingering = True
+        self._idle_since = NEVER
         self.break_body(BrokenStream(RESET, "The call is over"))
         await self.drain()
         if self.transport.can_write_eof():
             self.transport.write_eof()
+        self._frontend.idle.lingering[self] = None
         deadline = self.clock() + _LINGER
         while not self.ended and self.clock() < deadline:
             self.inbox = b""

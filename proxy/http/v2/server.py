@@ -13,6 +13,7 @@ from proxy.http.v2.frames import Violation
 from proxy.http.v2.server_stream import ServedCall
 from proxy.http.v2.session import LONGEST_LINGER, Session
 from proxy.messages import Call, Caller, Failure, Request
+from proxy.timing import NEVER
 
 log: Final = logging.getLogger(__name__)
 
@@ -47,6 +48,18 @@ class ServerSession(Session):
     def close_when_idle(self, deadline: float) -> None:
         self._leave()
 
+    def idle_since(self) -> float:
+        return NEVER if self.running_calls or self.block_began != NEVER or self.said_all else self._used_at
+
+    def evict(self) -> None:
+        """The GOAWAY tells the caller that a request which crossed it may be sent again."""
+        self.send_goaway(self.last_id, frames.NO_ERROR, "")
+        self.close_half()
+        if self.write_paused:
+            self.abort()
+        else:
+            self.transport.close()
+
     def on_open(self) -> None:
         super().on_open()
         self._caller = self._frontend.identify(self._listener.name, self.transport)
@@ -80,7 +93,6 @@ class ServerSession(Session):
             self.send_reset(stream_id, frames.REFUSED_STREAM)
             self.credit.spend()
             return
-        self._used_at = self.heard_at
         stream = self.streams[stream_id] = ServedCall(self, stream_id)
         request = stream.read(fields, ends, Call(self._caller, self.heard_at), self._frontend.limits.header)
         self._tasks[stream_id] = self.loop.create_task(self._run(stream, request))
@@ -91,6 +103,7 @@ class ServerSession(Session):
                 await stream.serve(request, self._listener.handler, self._frontend)
             finally:
                 del self._tasks[stream.id]
+                self._used_at = self.clock()
                 if self._final_id is not None and not self._tasks:
                     self._linger()
         except Exception as error:  # Not even its stream could be ended.
@@ -130,6 +143,7 @@ class ServerSession(Session):
         if self.said_all or self._is_lost:
             return
         self.close_half()
+        self._frontend.idle.lingering[self] = None
         self._used_at = self.clock()
         self._check_in(_SILENCE)
 
@@ -155,7 +169,5 @@ class ServerSession(Session):
             self.on_pong()
         elif not self.greeted or now - self.block_began >= patience:
             self.give_up(Violation(frames.PROTOCOL_ERROR, "The head did not arrive in time"))
-        elif self._tasks:
-            self._used_at = now
-        elif now - self._used_at >= KEEP_ALIVE_TIMEOUT:
+        elif not self._tasks and now - self._used_at >= KEEP_ALIVE_TIMEOUT:
             self._leave()
