@@ -13,6 +13,8 @@ from proxy.timing import Clock
 
 log: Final = logging.getLogger(__name__)
 
+_LEAST_LIMIT: Final = 1024 * 1024  # However low the limit, bodies must still pass through.
+
 # True if it took the piece.
 Sink = Callable[[bytes], bool]
 
@@ -75,6 +77,11 @@ class Allowance:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether new calls are to be shed. Bodies that are only kept never bring it this far."""
+        return self.used > self.limit and self.used > _LEAST_LIMIT
 
     def take(self, size: int) -> bool:
         if self.used + size > self.limit:
