@@ -17,7 +17,7 @@ upstreams:
 
 defaults:
   timeout: 10s
-  retry: {connect_wait: 3s}         # Calls wait out a restart of the app.
+  retry: {connect_wait: 10s}        # Calls wait out a restart of the app.
 
 routes:
   - name: search                    # Costly, so it may not take all of the app's workers.

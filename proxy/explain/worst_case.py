@@ -77,6 +77,10 @@ def resending(route: RouteSettings, request: Request) -> Iterator[str]:
         yield f"Yes. {subject} may be repeated."
     retried = _retried(route, sent)
     yield f"It is retried on {_listed(retried, request)}." if retried else "It is not retried."
+    if wait := route.connect_wait(sent.method, grpc.is_call(sent)):
+        yield f"While no endpoint accepts connections, it waits up to {format_duration(wait)} for one."
+    if route.concurrency and route.concurrency.max == "adaptive" and (TIMEOUT in retried or route.hedge):
+        yield "While calls queue upstream, it is neither hedged nor retried after a timeout."
     if route.retry and route.retry.strategy and route.retry.attempts != 1:
         yield "`retry.strategy` decides each retry, and may ask for one after any other error too."
     if route.hedge:
@@ -157,6 +161,9 @@ class WorstCase:
             yield "An attempt that meets a stale pooled connection is sent once more, uncounted."
         idle = self._timeout(route).idle
         cuts = [f"if it stands still for {format_duration(idle)}"] if idle else []
+        quiet = self._timeout(route).when_quiet.idle
+        if quiet and quiet != idle:
+            cuts[0] += f" (a WebSocket or event stream for {format_duration(quiet)})"
         if self._call.expires < inf:
             cuts.append("when its grpc-timeout ends")
         yield "An upload or a begun response " + (
