@@ -22,6 +22,7 @@ _TOLERANCE: Final = 2.0  # Times the baseline.
 _NOISE: Final = 0.01  # Seconds.
 _SAMPLES: Final = 5  # The fewest in a round.
 _SETTLED_AFTER: Final = 8  # Round trips.
+_RECHECK_AFTER: Final = 15.0  # Seconds. At the least limit, only lifting it can show whether it helps.
 
 
 class Round:
@@ -40,7 +41,6 @@ class AdaptiveLimit:
         self._baseline = Latency()
         self._round = Round(-NEVER)
         self._risen: Round | None = None  # The first round above the baseline, or the one that set the limit.
-        self._least_tolerated = 0.0
         self._newest = -NEVER
         self._reached_at = -NEVER
 
@@ -87,9 +87,9 @@ class AdaptiveLimit:
             self._lift(self._baseline.mean)
         elif 2 * this.load <= risen.load and this.quickest * _MOVE > risen.quickest and gradient < 1:
             self._lift(this.total / this.samples)
+        elif self.limit == _LEAST and now - risen.began > _RECHECK_AFTER:
+            self._lift(self._baseline.mean)
         else:
-            if gradient < 1 and this.load <= _LEAST:  # No limit can make it quicker than this.
-                self._least_tolerated = _MOVE * this.quickest
             self._set(this, gradient)
 
     def _gradient(self, this: Round) -> float:
@@ -97,7 +97,7 @@ class AdaptiveLimit:
 
     @property
     def _tolerated(self) -> float:
-        return max(_TOLERANCE * self._baseline.mean + _NOISE, self._least_tolerated)
+        return _TOLERANCE * self._baseline.mean + _NOISE
 
     def _set(self, this: Round, gradient: float) -> None:
         if not self.is_queueing:
@@ -107,5 +107,5 @@ class AdaptiveLimit:
         self.limit = min(self.limit, fitting) if gradient < 1 else max(self.limit, fitting)
 
     def _lift(self, baseline: float) -> None:
-        self._baseline.mean, self._least_tolerated = baseline, 0.0
+        self._baseline.mean = baseline
         self.is_queueing, self._risen, self.limit = False, None, MOST
