@@ -82,7 +82,7 @@ def _unknown_key(key: str, keys: tuple[str, ...]) -> str:
 def _describe(errors: list[ErrorDetails]) -> str:
     value = errors[0]["input"]
     literals = [error for error in errors if error["type"] == "literal_error"]
-    words = [word for error in literals for word in re.findall(r"'([^']*)'", error["ctx"]["expected"])]
+    words = [*re.findall(r"'([^']*)'", error["ctx"]["expected"]) for error in literals]
     choices = ", ".join(f"`{word}`" for word in words)
     others = [error for error in errors if error not in literals]
     if not others and words:
@@ -122,5 +122,5 @@ def _keys_at(model: type[BaseModel], path: KeyPath) -> tuple[str, ...]:
 
     here = list(forms(root))
     for part in path:
-        here = [form for schema in here for form in forms(child(schema, part))]
-    return tuple(dict.fromkeys(key for schema in here for key in schema.get("properties", ())))
+        here = [*forms(child(schema, part)) for schema in here]
+    return tuple(dict.fromkeys(*schema.get("properties", ()) for schema in here))

@@ -17,7 +17,7 @@ from proxy.config.units import format_duration, format_rate, format_share
 from proxy.explain.secrets import HIDDEN, header_value, without_secret_values
 from proxy.policy.breaker import DEFAULT_OPEN_FOR
 
-_UNWRITTEN = object()
+_UNWRITTEN = sentinel("_UNWRITTEN")
 WIDEST = 60
 # Settings hold plain numbers, so their keys tell the unit. Any other float is a duration.
 _FORMATS: dict[str | int, Any] = {

@@ -54,10 +54,10 @@ class Roster:
         self._watches.append(Watch(look_up, every, self._update, lambda: None, {"source": source}))
 
     def _members(self) -> list[Member]:
-        return [member for members in self.clusters.values() for member in members.values()]
+        return [*members.values() for members in self.clusters.values()]
 
     def _update(self) -> None:
-        found = [target for watch in self._watches for target in watch.answer or ()]
+        found = [*(watch.answer or ()) for watch in self._watches]
         # A host that several sources give is one member, with the list's token if it is listed.
         wanted = {(target.cluster, target.name): target for target in [*found, *self._listed]}
         for member in self._members():

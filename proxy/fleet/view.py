@@ -68,7 +68,7 @@ async def _merged(members: Iterable[Member]) -> list[tuple[ClusterRoute, list[Pa
 def _cluster(name: str, members: Iterable[Member]) -> dict[str, object]:
     present = [member for member in members if member.state != GONE]
     live = [member for member in present if member.status]
-    open_routes = {route for member in live for route in member.open_routes}
+    open_routes = {*member.open_routes for member in live}
     return {"name": name, "hosts": len(present), "live": len(live), "open": len(open_routes)}
 
 

@@ -39,7 +39,7 @@ def render(notes: list[str], routes: list[RouteDraft]) -> str:
             lines.append(f"    match: {{path: /{name}}}")
         lines.append("    upstream: http://127.0.0.1:8000")
         for key in _KEYS:
-            lines += [line for note in dict.fromkeys(route.notes[key]) for line in _comment(note, "    ")]
+            lines += [*_comment(note, "    ") for note in dict.fromkeys(route.notes[key])]
             if key in route.blocks:
                 lines += _block(key, route.blocks[key])
         lines.append("")
@@ -49,7 +49,7 @@ def render(notes: list[str], routes: list[RouteDraft]) -> str:
 def _comment(text: str, indent: str) -> list[str]:
     """Lines after the first are indented."""
     wrapper = textwrap.TextWrapper(106 - len(indent), break_long_words=False, break_on_hyphens=False)
-    lines = [line for paragraph in text.split("\n") for line in wrapper.wrap(printable(paragraph))]
+    lines = [*wrapper.wrap(printable(paragraph)) for paragraph in text.split("\n")]
     return [f"{indent}#{'   ' if at else ' '}{line}" for at, line in enumerate(lines)]
 
 

@@ -16,7 +16,7 @@ _PROFILE = re.compile(r"\w[\w.@+-]{0,99}")
 def load(path: Path, asked: list[str]) -> tuple[Properties, list[str]]:
     """The properties in force, and notes on those that are not."""
     bases = _with_twins(path)
-    found = [document for base in bases for document in documents(base)]
+    found = [*documents(base) for base in bases]
     common = {key: entry for each in found if not _condition(each) for key, entry in each.items()}
     active = _active(common, asked)
     beside = {
@@ -26,7 +26,7 @@ def load(path: Path, asked: list[str]) -> tuple[Properties, list[str]]:
         if other.name.startswith(f"{path.stem}-")
     }
     used = [other for profile in active for other in beside if beside[other] == profile]
-    found += [document for other in used for document in documents(other)]
+    found += [*documents(other) for other in used]
 
     notes = [] if active == ["default"] else [f"Active profiles: {', '.join(active)}."]
     if others := [other.name for other in (*bases, *used) if other != path]:

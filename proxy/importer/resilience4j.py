@@ -25,7 +25,7 @@ _UNCAPPED_DOUBLINGS = 6
 
 def routes(source: Source) -> Iterator[RouteDraft]:
     modules = {name: Module(source, name) for name in _MODULES}
-    for name in dict.fromkeys(name for module in modules.values() for name in module.instances):
+    for name in dict.fromkeys(*module.instances for module in modules.values()):
         origin = "Resilience4j's `default` configs." if name == DEFAULT else f"Resilience4j instance {name}."
         route = RouteDraft(name, origin, {"breaker": "off", "retry": "off"})
         blocks = {key: module.block(name, route.notes[_MODULES[key]]) for key, module in modules.items()}

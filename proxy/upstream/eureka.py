@@ -83,7 +83,7 @@ async def ask(app: EurekaApp, method: str, instance: str = "", record: object = 
                         body += piece
                         if len(body) > _LARGEST_ANSWER:
                             raise LookupFailed("the registry's answer is larger than 16MiB")
-                    return answer.status, bytes(body)
+                    return answer.status, body.take_bytes()
             # In fixed words, since the errors' own may quote the URL with its password.
             except TimeoutError:
                 problems.append("did not answer in time")
