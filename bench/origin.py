@@ -27,6 +27,13 @@ def start_origin(lab: Lab, certificate: Certificate | None = None, http2: bool =
             root {lab.folder};
             add_header Cache-Control max-age=60;
             location / {{ return 200 '{"x" * SIZES["/small"]}'; }}
+            location = /public {{
+                add_header Cache-Control "public, max-age=60";
+                add_header Vary Accept-Encoding;
+                return 200 '{"x" * SIZES["/small"]}';
+            }}
+            # No two answers have the same headers.
+            location = /tagged {{ add_header ETag '"$request_id"'; return 200 '{"x" * SIZES["/small"]}'; }}
             location = /large {{ }}
             location = /huge {{ }}
             # A filter makes the length unknown.

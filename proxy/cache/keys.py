@@ -14,9 +14,8 @@ from proxy.cache.layouts import Layouts
 from proxy.cache.terms import directives
 from proxy.config.fallback import CacheSettings
 from proxy.config.route import RouteSettings
-from proxy.messages import Headers, Request
+from proxy.messages import Request
 from proxy.messages.harmless import PER_CALL_HEADERS
-from proxy.messages.headers import tokens
 from proxy.messages.paths import resource_path
 
 # These say neither who calls nor what for. Any other header may.
@@ -37,6 +36,7 @@ _SUBJECT: Final = Layouts(
         b"x-rewrite-url",
     }.__contains__
 )
+_LOWER_CASE: Final = bytes(range(256)).lower()
 _FORWARDED_TO: Final = re.compile(rb"(?i)(?:host|proto)=[^;,]*")
 
 
@@ -73,9 +73,9 @@ class Read:
         self._body = body
         self._scope = keys.scope if self.is_get else keys.scope + request.method
         self._lines = request.headers.raw.split(b"\r")
-        layout = keys.layouts.of(self._lines)
-        self.names = layout.names
-        self.own = self._digest(identity, layout.pick(self._lines))
+        self._layout = keys.layouts.of(self._lines)
+        self.names = self._layout.places
+        self.own = self._digest(identity, self._layout.pick(self._lines))
 
     @property
     def is_cacheable(self) -> bool:
@@ -97,7 +97,7 @@ class Read:
 
     def variant(self, shared: bytes, selectors: bytes) -> bytes:
         """`selectors` are the names of the headers that the response varies on, joined with commas."""
-        values = [_selecting(self.headers, name) for name in selectors.split(b",")]
+        values = [_selecting(name, self._layout.value(self._lines, name)) for name in selectors.split(b",")]
         return sha256(b"%b%b\r%b" % (shared, selectors, b"\r".join(values))).digest()
 
     def _digest(self, who: bytes, fields: bytes) -> bytes:
@@ -113,11 +113,10 @@ class Read:
         return sha256(text).digest()
 
 
-def _selecting(headers: Headers, name: bytes) -> bytes:
+def _selecting(name: bytes, value: bytes | None) -> bytes:
     """The same for the spellings that are known to mean the same (RFC 9111, section 4.1)."""
-    value = headers.get(name)
     if value is None:
         return b"\n"
     if name == b"accept-encoding" or name == b"accept-language":
-        return b",".join(tokens(value))
+        return value.translate(_LOWER_CASE, b" \t")
     return value

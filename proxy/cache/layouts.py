@@ -20,7 +20,7 @@ class Layout:
         places: dict[bytes, list[int]] = {}
         for at in range(1, len(lines)):
             places.setdefault(self.starts[at][1:-1].lower(), []).append(at)
-        self.names: set[bytes] = set(places)
+        self.places = places  # By name, in lower case.
         wanted = sorted([(self.starts[each[0]], each) for name, each in places.items() if is_wanted(name)])
         self._picked: list[int] = [at for _, each in wanted for at in each]
 
@@ -33,6 +33,11 @@ class Layout:
                 return False
         return True
 
+    def value(self, lines: list[bytes], name: bytes) -> bytes | None:
+        """As `Headers.get` gives it."""
+        places = self.places.get(name)
+        return None if places is None else b", ".join([lines[at][len(name) + 2 :].strip() for at in places])
+
     def pick(self, lines: list[bytes]) -> bytes:
         """The wanted lines, sorted: some clients shuffle them, and only the order within a name counts."""
         picked = self._picked
@@ -43,8 +48,14 @@ class Layouts:
     def __init__(self, is_wanted: Callable[[bytes], bool]) -> None:
         self._is_wanted = is_wanted
         self._known: dict[int, Layout] = {}
+        self._last = Layout([b""], is_wanted)
 
     def of(self, lines: list[bytes]) -> Layout:
+        if not self._last.fits(lines):
+            self._last = self._find(lines)
+        return self._last
+
+    def _find(self, lines: list[bytes]) -> Layout:
         sketch = 0
         for line in lines:
             if len(line) > 3:

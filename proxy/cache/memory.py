@@ -55,19 +55,21 @@ class MemoryCache:
         self._make_room()
 
     def put(self, key: bytes, entry: Entry) -> None:
-        if _large_size(entry) > self._most_large:
+        large = _large_size(entry)
+        if large > self._most_large:
             self.forget(key)
             return
         old = self._entries.get(key)
         self._entries[key] = entry
-        self._count(entry, 1)
+        self.size += _size(entry)
+        self._large += large
         if old is None:
             self._keys_by_tag.setdefault(entry.path, set()).add(key)
             if entry.group:
                 self._keys_by_tag.setdefault(entry.group, set()).add(key)
         else:
             self._entries.move_to_end(key)
-            self._count(old, -1)
+            self._uncount(old)
         self._make_room()
 
     def forget(self, key: bytes) -> None:
@@ -93,16 +95,16 @@ class MemoryCache:
     async def close(self) -> None:
         self.resize(0)
 
-    def _count(self, entry: Entry, sign: int) -> None:
-        self.size += sign * _size(entry)
-        self._large += sign * _large_size(entry)
+    def _uncount(self, entry: Entry) -> None:
+        self.size -= _size(entry)
+        self._large -= _large_size(entry)
 
     def _make_room(self) -> None:
         while self._large > self._most_large or self.size - self._large > self._most_small:
             self.take_oldest()
 
     def _unlink(self, key: bytes, entry: Entry) -> None:
-        self._count(entry, -1)
+        self._uncount(entry)
         self._untag(key, entry.path)
         if entry.group:
             self._untag(key, entry.group)

@@ -38,6 +38,9 @@ class Verdict:
         self.selectors = selectors
 
 
+_FOR_NOBODY: Final = Verdict(0.0, False, True, b"")
+
+
 class Responses:
     def __init__(
         self, settings: CacheSettings, keys: Keys, cache: Cache, counts: Counts, clock: Clock
@@ -49,22 +52,32 @@ class Responses:
         self._max_age = settings.max_age
         self._shares = settings.share_public
         self._clock = clock
+        self._last_headers = b"?"
+        self._last_verdict = _FOR_NOBODY
 
     def judge(self, read: Read, headers: Headers) -> Verdict:
+        if self.heeds_cache_control and read.says(b"no-store"):
+            return _FOR_NOBODY
+        if not read.is_cacheable:
+            return self._verdict(headers, False)
+        # Many upstreams send the same headers until the Date changes.
+        if headers.raw != self._last_headers:
+            self._last_headers, self._last_verdict = headers.raw, self._verdict(headers, self._shares)
+        return self._last_verdict
+
+    def _verdict(self, headers: Headers, may_share: bool) -> Verdict:
         lines = headers.raw.split(b"\r")
         layout = RESPONSE_LAYOUTS.of(lines)
-        names = layout.names
+        names = layout.places
         if b"set-cookie" in names or b"set-cookie2" in names:
-            return Verdict(0.0, False, True, b"")
-        if self.heeds_cache_control and read.says(b"no-store"):
-            return Verdict(0.0, False, True, b"")
+            return _FOR_NOBODY
         terms = terms_of(layout.pick(lines))
         # A sidefuse further on has made this answer up, or found it bad.
         is_stand_in = b"x-sidefuse-fallback" in names or b"x-sidefuse-reason" in names
         if is_stand_in or (b"vary" in names and not self.keys.untold.isdisjoint(terms.varies)):
             return Verdict(0.0, False, terms.is_private, b"")
         life, allowed = self._max_age, terms.oldest(headers)
-        is_shared = terms.is_public and self._shares and read.is_cacheable
+        is_shared = terms.is_public and may_share
         if allowed < life:
             if self.heeds_cache_control:
                 life = allowed

@@ -58,7 +58,7 @@ class Cache:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.renewals = Renewals()
-        self._issued = 0
+        self._issued = self._last_eviction = 0
         self._changed = [0] * _SLOTS
 
     def ticket(self) -> int:
@@ -66,22 +66,29 @@ class Cache:
         return self._issued
 
     def put(self, key: bytes, entry: Entry, ticket: int) -> None:
-        changed, slot = self._changed, hash(key) % _SLOTS
-        if changed[slot] > ticket or changed[hash(entry.path) % _SLOTS] > ticket:
+        slot = _slot(key)
+        if self._changed[slot] > ticket or (self._last_eviction > ticket and self._is_evicted(entry, ticket)):
             return
-        if entry.group and changed[hash(entry.group) % _SLOTS] > ticket:
-            return
-        changed[slot] = ticket
+        self._changed[slot] = ticket
         self.backend.put(key, entry)
 
     def forget(self, key: bytes) -> None:
-        self._changed[hash(key) % _SLOTS] = self.ticket()
+        self._changed[_slot(key)] = self.ticket()
         self.backend.forget(key)
 
     def evict(self, tag: bytes) -> None:
-        self._changed[hash(tag) % _SLOTS] = self.ticket()
+        self._changed[hash(tag) % _SLOTS] = self._last_eviction = self.ticket()
         self.backend.evict(tag)
 
     async def close(self) -> None:
         await self.renewals.close()
         await self.backend.close()
+
+    def _is_evicted(self, entry: Entry, ticket: int) -> bool:
+        return any(
+            self._changed[hash(tag) % _SLOTS] > ticket for tag in (entry.path, entry.group or entry.path)
+        )
+
+
+def _slot(digest: bytes) -> int:
+    return (digest[0] << 8 | digest[1]) % _SLOTS

@@ -1,0 +1,76 @@
+"""What a memory cache costs a healthy route, and how fast fallbacks answer."""
+
+from argparse import ArgumentParser
+from statistics import median
+from typing import Any, NamedTuple
+
+from bench.lab import Lab
+from bench.origin import start_origin
+from bench.peers import Peer, sidefuse_peer
+from bench.report import machine, table
+from bench.stores import Sidecar
+
+_ROUTES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "cache": {"fallback": ["cache"]},
+    "open, cache": {"fallback": ["cache"]},
+    "open, static": {"fallback": [{"static": {"text": "x" * 1024}}]},
+}
+
+
+class Row(NamedTuple):
+    title: str
+    route: str
+    path: str
+
+
+_ROWS = [
+    Row("with a memory cache", "cache", "/small"),
+    Row("the same, a new `ETag` on each answer", "cache", "/tagged"),
+    Row("the same, a `public` answer with `Vary`", "cache", "/public"),
+    Row("open circuit, `cache` answers", "open, cache", "/small"),
+    Row("open circuit, `static` answers", "open, static", "/small"),
+]
+
+
+def measure(lab: Lab, peer: Peer, rounds: int) -> list[list[str]]:
+    """Each second of a row follows one of a plain route on the same path, and is compared with that."""
+    origin = start_origin(lab)
+    sidecars = {name: Sidecar(lab, peer, origin, route) for name, route in _ROUTES.items()}
+
+    def rate(route: str, path: str) -> float:
+        load = sidecars[route].load(path, 1, answer=1024)
+        return load.calls / load.seconds
+
+    for name, sidecar in sidecars.items():
+        rate(name, "/small")
+        if name.startswith("open"):
+            sidecar.set_breaker("force-open")
+    pairs: dict[Row, list[tuple[float, float]]] = {row: [] for row in _ROWS}
+    for _ in range(rounds):
+        for row in _ROWS:
+            pairs[row].append((rate("plain", row.path), rate(row.route, row.path)))
+    rows = [["plain", f"{median(plain for plain, _ in pairs[_ROWS[0]]):,.0f}", "", ""]]
+    for row, each in pairs.items():
+        shares = sorted(own / plain for plain, own in each)
+        spread = f"{shares[0]:.0%} to {shares[-1]:.0%}"
+        rows.append([row.title, f"{median(own for _, own in each):,.0f}", f"{median(shares):.0%}", spread])
+    return rows
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m bench.cache", description=__doc__)
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 100), default=7, metavar="N", help="default: 7"
+    )
+    parser.add_argument("--sidefuse", metavar="PATH", help="default: the installed one, else the source")
+    options = parser.parse_args()
+    peer = sidefuse_peer(options.sidefuse)
+    with Lab() as lab:
+        rows = measure(lab, peer, options.rounds)
+    columns = ["route", "calls/s", "share of plain", "range"]
+    print(f"{peer.version()}; {machine()}", table(columns, rows), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
