@@ -12,6 +12,9 @@ from proxy.timing import NEVER
 # A comma within quotes, even unclosed ones, divides nothing.
 _DIRECTIVE: Final = re.compile(rb'(?:[^,"]|"(?:[^"\\]|\\.)*"?)+')
 _LONGEST: Final = 2**31  # Seconds (section 1.2.2).
+# Reading more would hold up other calls, so doubt wins: such a response is not kept, or not shared.
+_LONGEST_CONTROL: Final = 2048
+_MOST_VARIES: Final = 32
 _MOST_KNOWN: Final = 256
 _LONGEST_KNOWN: Final = 512
 
@@ -20,8 +23,11 @@ RESPONSE_LAYOUTS: Final = Layouts({b"cache-control", b"content-encoding", b"vary
 
 def directives(headers: Headers) -> dict[bytes, int]:
     """Those of Cache-Control, each with its seconds. Doubt goes to the shorter time: 0 if it is no number."""
+    control = headers.get(b"cache-control") or b""
+    if len(control) > _LONGEST_CONTROL:
+        return {b"no-store": 0}
     found: dict[bytes, int] = {}
-    for directive in _DIRECTIVE.findall((headers.get(b"cache-control") or b"").lower()):
+    for directive in _DIRECTIVE.findall(control.lower()):
         name, _, value = directive.partition(b"=")
         name = name.strip()
         found[name] = min(_seconds(value.strip(b' \t"')), found.get(name, _LONGEST))
@@ -50,8 +56,9 @@ class Terms:
     def __init__(self, headers: Headers) -> None:
         given = directives(headers)
         self.is_private = b"private" in given
-        self.is_public = not self.is_private and (b"public" in given or b"s-maxage" in given)
         varies = {name for name in tokens(headers.get(b"vary")) if name}
+        is_marked = b"public" in given or b"s-maxage" in given
+        self.is_public = is_marked and not self.is_private and len(varies) <= _MOST_VARIES
         self.varies: frozenset[bytes] = frozenset(varies)
         if headers.get(b"content-encoding"):
             varies.add(b"accept-encoding")  # Servers forget to say so, and not every caller can unpack it.

@@ -70,11 +70,12 @@ def harmless_headers(headers: Headers, also: Container[str] = ()) -> Headers:
 
 def masked_headers(headers: Headers, also: Container[str] = (), mask: str = MASK) -> dict[str, str]:
     """Every field by its name in lower case, with `mask` for each value that may hold a credential."""
-    harmless = harmless_headers(headers, also)
-    values = {name.lower(): harmless.get(name.lower()) for name, _ in headers.items()}
+    values: dict[str, list[str]] = {}
+    for name, value in headers.items():
+        values.setdefault(name.decode("latin-1").lower(), []).append(value.decode("latin-1"))
     return {
-        name.decode("latin-1"): mask if value is None else value.decode("latin-1")
-        for name, value in values.items()
+        name: ", ".join(each) if is_harmless_header(name) or name in also else mask
+        for name, each in values.items()
     }
 
 

@@ -36,6 +36,8 @@ async def test_who_gets_a_response_and_until_when(cached):
         (page('x="a, public, b"'), "own"),
         (page('x="a\\", public'), "own"),
         (page("publicity"), "own"),
+        (page(Vary=",".join(map(str, range(33)))), "own"),
+        (page("public" + "," * 3000), "none"),
         (page("max-age=60, stale-if-error=0", Age=50), "own"),
         (page("stale-if-error=0", Date=MONDAY, Expires=TUESDAY), "own"),
         (page("stale-if-error=0", Date=MONDAY, Expires=0), "none"),
