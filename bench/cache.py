@@ -24,19 +24,20 @@ class Row(NamedTuple):
     path: str
 
 
-_ROWS = [
-    Row("with a memory cache", "cache", "/small"),
-    Row("the same, a new `ETag` on each answer", "cache", "/tagged"),
-    Row("the same, a `public` answer with `Vary`", "cache", "/public"),
-    Row("open circuit, `cache` answers", "open, cache", "/small"),
-    Row("open circuit, `static` answers", "open, static", "/small"),
-]
+_ROWS = {
+    "cache": Row("with a memory cache", "cache", "/small"),
+    "tagged": Row("the same, a new `ETag` on each answer", "cache", "/tagged"),
+    "public": Row("the same, a `public` answer with `Vary`", "cache", "/public"),
+    "open-cache": Row("open circuit, `cache` answers", "open, cache", "/small"),
+    "open-static": Row("open circuit, `static` answers", "open, static", "/small"),
+}
 
 
-def measure(lab: Lab, peer: Peer, rounds: int) -> list[list[str]]:
+def measure(lab: Lab, peer: Peer, wanted: list[Row], rounds: int) -> list[list[str]]:
     """Each second of a row follows one of a plain route on the same path, and is compared with that."""
     origin = start_origin(lab)
-    sidecars = {name: Sidecar(lab, peer, origin, route) for name, route in _ROUTES.items()}
+    used = {"plain", *(row.route for row in wanted)}
+    sidecars = {name: Sidecar(lab, peer, origin, _ROUTES[name]) for name in used}
 
     def rate(route: str, path: str) -> float:
         load = sidecars[route].load(path, 1, answer=1024)
@@ -46,11 +47,11 @@ def measure(lab: Lab, peer: Peer, rounds: int) -> list[list[str]]:
         rate(name, "/small")
         if name.startswith("open"):
             sidecar.set_breaker("force-open")
-    pairs: dict[Row, list[tuple[float, float]]] = {row: [] for row in _ROWS}
+    pairs: dict[Row, list[tuple[float, float]]] = {row: [] for row in wanted}
     for _ in range(rounds):
-        for row in _ROWS:
+        for row in wanted:
             pairs[row].append((rate("plain", row.path), rate(row.route, row.path)))
-    rows = [["plain", f"{median(plain for plain, _ in pairs[_ROWS[0]]):,.0f}", "", ""]]
+    rows = [["plain", f"{median(plain for plain, _ in pairs[wanted[0]]):,.0f}", "", ""]]
     for row, each in pairs.items():
         shares = sorted(own / plain for plain, own in each)
         spread = f"{shares[0]:.0%} to {shares[-1]:.0%}"
@@ -63,11 +64,12 @@ def main() -> None:
     parser.add_argument(
         "--rounds", type=int, choices=range(1, 100), default=7, metavar="N", help="default: 7"
     )
+    parser.add_argument("--rows", nargs="+", choices=_ROWS, default=list(_ROWS), help="default: all")
     parser.add_argument("--sidefuse", metavar="PATH", help="default: the installed one, else the source")
     options = parser.parse_args()
     peer = sidefuse_peer(options.sidefuse)
     with Lab() as lab:
-        rows = measure(lab, peer, options.rounds)
+        rows = measure(lab, peer, [_ROWS[name] for name in options.rows], options.rounds)
     columns = ["route", "calls/s", "share of plain", "range"]
     print(f"{peer.version()}; {machine()}", table(columns, rows), sep="\n\n")
 
