@@ -1,8 +1,12 @@
 """What a memory cache costs a healthy route, and how fast fallbacks answer."""
 
+import time
 from argparse import ArgumentParser
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any, NamedTuple
+
+import psutil
 
 from bench.lab import Lab
 from bench.origin import start_origin
@@ -34,14 +38,16 @@ _ROWS = {
 
 
 def measure(lab: Lab, peer: Peer, wanted: list[Row], rounds: int) -> list[list[str]]:
-    """Each second of a row follows one of a plain route on the same path, and is compared with that."""
+    """A row runs beside a plain route on the same core, so a machine's slow moments hit both alike."""
     origin = start_origin(lab)
     used = {"plain", *(row.route for row in wanted)}
     sidecars = {name: Sidecar(lab, peer, origin, _ROUTES[name]) for name in used}
 
     def rate(route: str, path: str) -> float:
-        load = sidecars[route].load(path, 1, answer=1024)
-        return load.calls / load.seconds
+        process = psutil.Process(sidecars[route].process.pid)
+        before = sum(process.cpu_times()[:2])
+        calls = sidecars[route].load(path, 2, answer=1024).calls
+        return calls / (sum(process.cpu_times()[:2]) - before)
 
     for name, sidecar in sidecars.items():
         rate(name, "/small")
@@ -50,7 +56,11 @@ def measure(lab: Lab, peer: Peer, wanted: list[Row], rounds: int) -> list[list[s
     pairs: dict[Row, list[tuple[float, float]]] = {row: [] for row in wanted}
     for _ in range(rounds):
         for row in wanted:
-            pairs[row].append((rate("plain", row.path), rate(row.route, row.path)))
+            with ThreadPoolExecutor() as pool:
+                plain = pool.submit(rate, "plain", row.path)
+                time.sleep(0.1)  # Until it has read the script that the two runs share.
+                own = rate(row.route, row.path)
+            pairs[row].append((plain.result(), own))
     rows = [["plain", f"{median(plain for plain, _ in pairs[wanted[0]]):,.0f}", "", ""]]
     for row, each in pairs.items():
         shares = sorted(own / plain for plain, own in each)
@@ -62,7 +72,7 @@ def measure(lab: Lab, peer: Peer, wanted: list[Row], rounds: int) -> list[list[s
 def main() -> None:
     parser = ArgumentParser(prog="python -m bench.cache", description=__doc__)
     parser.add_argument(
-        "--rounds", type=int, choices=range(1, 100), default=7, metavar="N", help="default: 7"
+        "--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="default: 5"
     )
     parser.add_argument("--rows", nargs="+", choices=_ROWS, default=list(_ROWS), help="default: all")
     parser.add_argument("--sidefuse", metavar="PATH", help="default: the installed one, else the source")
@@ -70,7 +80,7 @@ def main() -> None:
     peer = sidefuse_peer(options.sidefuse)
     with Lab() as lab:
         rows = measure(lab, peer, [_ROWS[name] for name in options.rows], options.rounds)
-    columns = ["route", "calls/s", "share of plain", "range"]
+    columns = ["route", "calls per CPU second", "share of plain", "range"]
     print(f"{peer.version()}; {machine()}", table(columns, rows), sep="\n\n")
 
 
