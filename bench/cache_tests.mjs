@@ -59,7 +59,7 @@ async function startSidefuse (folder, origin) {
   await writeFile(policy, `
 listen: ${HOST}:${port}
 admin: off
-stores: {cache: {url: '${options.store}'}}
+stores: {cache: {url: '${options.store}', timeout: 5s}}
 routes:
   - name: suite
     upstream: http://${HOST}:${origin}
