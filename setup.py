@@ -10,6 +10,7 @@ from setuptools import setup
 
 COMPILED = """
     timing capacity/admission capacity/descriptors capacity/lag capacity/turns
+    messages/allowance
     messages/bodies messages/call messages/grpc messages/headers messages/outcomes messages/paths
     messages/problem messages/request messages/verdict
     policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate

@@ -61,7 +61,9 @@ class _Http2Relay(Relay):
     async def _forward(self, request: Request, call: Call) -> Outcome:
         session = self._session
         if session is None or session.is_retired or not session.has_room:
-            session = ClientSession(time.monotonic, self._limits.header, b"http", lambda _: None)
+            session = ClientSession(
+                time.monotonic, self._limits.header, b"http", lambda _: None, self.frontend.allowance
+            )
             self._session = session
             self._upstreams[session] = FakeTransport(session, self._upstream_step, self._congested)
             self._said = bytearray()

@@ -81,7 +81,9 @@ class Relay:
     async def _forward(self, request: Request, call: Call) -> Outcome:
         connection = self._idle.pop() if self._idle else None
         if connection is None or connection.is_closing(False):
-            connection = ClientConnection(time.monotonic, self._limits.header, self._pool, self._unpool)
+            connection = ClientConnection(
+                time.monotonic, self._limits.header, self._pool, self._unpool, self.frontend.allowance
+            )
             self._upstreams[connection] = FakeTransport(connection, self._upstream_step, self._congested)
         connection.is_pooled = False
         upstream, exchange = self._upstreams[connection], Exchange(next(self._replies, b""), bytearray())

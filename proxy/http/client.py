@@ -12,8 +12,8 @@ from proxy.http import attempts, encode
 from proxy.http.attempts import InterimAnswers, Upload
 from proxy.http.connection import Connection
 from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_response
-from proxy.http.pipe import WHOLE_BODY_LIMIT, Pipe, SendFailed
-from proxy.messages import BrokenStream, Call, Failure, Outcome, Request, Response, Stream
+from proxy.http.pipe import WHOLE_BODY_LIMIT, SendFailed
+from proxy.messages import Allowance, BrokenStream, Call, Failure, Outcome, Request, Response, Stream
 from proxy.messages.reasons import BAD_REQUEST, INTERNAL, RESET, TIMEOUT
 from proxy.timing import NEVER, Clock
 
@@ -29,8 +29,9 @@ class ClientConnection(Connection):
         header_limit: int,
         on_idle: Callable[[ClientConnection], None],
         on_lost: Callable[[ClientConnection], None],
+        allowance: Allowance,
     ) -> None:
-        super().__init__(clock, header_limit)
+        super().__init__(clock, header_limit, allowance)
         self.opened_at = clock()
         self.idle_since = self.opened_at
         self.is_pooled = False  # Set by the pool while the connection waits there.
@@ -57,33 +58,25 @@ class ClientConnection(Connection):
         else:
             super().receive(data)
 
-    def on_closed(self, error: Exception | None) -> None:
+    def read_last_words(self, error: Exception | None) -> None:
+        """An upstream that answers early and closes fails our write before we have read its answer."""
+        descriptor, self._descriptor = self._descriptor, -1
         if self.is_pooled:
             self._on_lost(self)
-        elif error is not None and self.fault is None:
-            # An upstream that answers early and closes fails our write before we have read its answer.
-            while len(self.inbox) <= WHOLE_BODY_LIMIT and (data := self._read_now()):
-                super().receive(data)
-        self._descriptor = -1
-        super().on_closed(error)
+        elif error is not None:
+            while (
+                len(self.inbox) <= WHOLE_BODY_LIMIT
+                and not self.allowance.is_exhausted
+                and (data := _read_now(descriptor))
+            ):
+                self.data_received(data)
 
     def new_parser(self) -> HttpResponseParser:
         return HttpResponseParser(None)
 
     def is_closing(self, ask_kernel: bool) -> bool:
         """The kernel knows of a close a turn of the loop sooner, for the price of a system call."""
-        return self.transport.is_closing() or (ask_kernel and self._read_now() is not None)
-
-    def _read_now(self) -> bytes | None:
-        """What waits in the kernel: None if nothing does, and b"" if the connection has ended."""
-        if self._descriptor < 0:
-            return None
-        try:
-            return os.read(self._descriptor, WHOLE_BODY_LIMIT)
-        except BlockingIOError:
-            return None
-        except OSError:
-            return b""
+        return self.transport.is_closing() or (ask_kernel and _read_now(self._descriptor) is not None)
 
     async def exchange(self, request: Request, call: Call, host: bytes, started: float) -> Outcome:
         """One attempt, which began at `started`."""
@@ -118,6 +111,7 @@ class ClientConnection(Connection):
             if attempts.is_small(length):
                 if len(self.inbox) < length:
                     self._held_length = length
+                    self.regulate()
                     failure = await attempts.hold_until_whole(self, self.waiter, call, started)
                     self._held_length = 0
                     if failure is not None:
@@ -136,7 +130,7 @@ class ClientConnection(Connection):
             raise
 
     def is_gathering(self) -> bool:
-        return len(self.inbox) < self._held_length and not self.ended
+        return len(self.inbox) < self._held_length and not self.ended and not self.allowance.is_short
 
     def _send_request(self, request: Request, call: Call, host: bytes, started: float) -> None:
         self.call = call
@@ -162,11 +156,12 @@ class ClientConnection(Connection):
         return Failure(RESET, "The upstream closed the connection without answering", sent=True, stale=stale)
 
     def _stream(self, response: Response, length: int, upload: Upload | None) -> Outcome:
-        outcome = attempts.with_body(response, self.open_body(length), upload)
+        body = self.open_body(length)
+        outcome = attempts.with_body(response, body, upload)
         if isinstance(outcome, Failure):
             return self._give_up(outcome)
-        if isinstance(outcome.body, Pipe):
-            outcome.body.on_close(self._release)
+        if outcome.body is body:
+            body.on_close(self._release)
         else:
             self._release()
         return outcome
@@ -214,7 +209,7 @@ class ClientConnection(Connection):
         clean = self.at_message_end and not self.inbox and self._upload is None and not self.write_paused
         try:
             if self._keep_alive and clean and not self.ended and self._upload_failure is None:
-                self.call = None
+                self.call = self.latest_body = None
                 self._on_idle(self)
             else:
                 self._discard()
@@ -227,9 +222,22 @@ class ClientConnection(Connection):
 
     def _discard(self) -> None:
         self.abort()
+        self.close_body()
         self.call = None
         self.waiter.close()
         if self._upload is not None:
             self._upload.stop()
             self._upload = None
             self._keep_alive = False
+
+
+def _read_now(descriptor: int) -> bytes | None:
+    """What waits in the kernel: None if nothing does, and b"" if the connection has ended."""
+    if descriptor < 0:
+        return None
+    try:
+        return os.read(descriptor, WHOLE_BODY_LIMIT)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""

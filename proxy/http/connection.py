@@ -12,38 +12,43 @@ from proxy.http import encode
 from proxy.http.channel import Channel
 from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
-from proxy.http.pipe import WHOLE_BODY_LIMIT, Pipe, SendFailed
+from proxy.http.pipe import Pipe, SendFailed
 from proxy.http.socket_options import try_options, unsent_limit
 from proxy.http.write_batch import LARGEST_BATCHED, current_batch
-from proxy.messages import NO_HEADERS, BrokenStream, Stream
+from proxy.messages import NO_HEADERS, Allowance, BrokenStream, Stream
+from proxy.messages.allowance import SMALLEST_READ
 from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Clock, Waiter
 
-# With more in the kernel, a slow peer would look like an idle one.
-_UNSENT_LIMIT: Final = unsent_limit(256 * 1024)
+_LEAST_UNSENT: Final = 16 * 1024
 
 
 class Connection(Channel):
-    def __init__(self, clock: Clock, header_limit: int) -> None:
-        super().__init__(clock)
+    def __init__(self, clock: Clock, header_limit: int, allowance: Allowance) -> None:
+        super().__init__(clock, allowance)
         self.header_limit = header_limit
         self.inbox = b""
         self.ended = False  # Whether the connection is closed, by either side.
         self.takes_pieces = True  # False for good once a body that was being sent is given up.
         self.at_message_end = True  # False from the start of a streamed body until it has all arrived.
+        self.latest_body: Pipe | None = None
         self.waiter = Waiter(clock)  # Woken by anything in the inbox, and by the end of the connection.
         self._writable = Waiter(clock)
         self._batch = current_batch()
         self._unsent = b""
-        self._read_paused = False
-        self._unsent_limited = False
+        self._unsent_limit = 0
         self._sending_chunks = False
+        self._sent_ahead = 0  # Of the next piece that is read: see `_offer`.
         self._searched = 0
         self._partial_head: HttpRequestParser | HttpResponseParser | None = None
         self._body: tuple[Decoder, Pipe] | None = None
         self._ends_at_close = False
         self._was_reset = False
+
+    def read_size(self) -> int:
+        body = self._body
+        return self.allowance.share() if body is None else max(body[1].room, SMALLEST_READ)
 
     def receive(self, data: bytes) -> None:
         if self._body is not None:
@@ -88,6 +93,7 @@ class Connection(Channel):
             self._partial_head = self.new_parser()
         check_beginning(self._partial_head, inbox[self._searched :])
         self._searched = len(inbox)
+        self.regulate()
         return None
 
     def take(self, size: int) -> bytes:
@@ -96,21 +102,35 @@ class Connection(Channel):
             self.inbox = b""
         else:
             inbox, self.inbox = inbox[:size], inbox[size:]
-        if self._read_paused:
-            self.regulate()
+        self.regulate()
         return inbox
+
+    def drop_inbox(self) -> None:
+        self._searched = 0
+        self.take(len(self.inbox))
+
+    def hand_over(self) -> bytes:
+        """All that has arrived, for the protocol that takes this one's place."""
+        self.let_go()
+        return self.take(len(self.inbox))
 
     def open_body(self, length: int) -> Pipe:
         """Streams the body that follows the head just taken."""
-        pipe = Pipe(self, length if length >= 0 else None)
+        pipe = self.latest_body = Pipe(self, length if length >= 0 else None)
         self._body = (decoder_for(length, self.header_limit), pipe)
         self._ends_at_close = length == UNTIL_CLOSE
         self.at_message_end = False
         self.inbox = self._feed_body(self.inbox)
-        if self.ended:
+        if self.ended and not self.has_backlog:
             self._end_body()
         self.regulate()
         return pipe
+
+    def close_body(self) -> None:
+        """For one that may not have reached a reader, who would have closed it."""
+        body, self.latest_body = self.latest_body, None
+        if body is not None:
+            body.close()
 
     def break_body(self, error: BrokenStream) -> None:
         if self._body is not None:
@@ -142,17 +162,22 @@ class Connection(Channel):
             pipe.finish(decoder.trailers)
             self.at_message_end = True
             self._body = None
+        elif rest:
+            self.defer(rest)
+            return b""
         return rest
 
     def regulate(self) -> None:
-        body = self._body
-        full = len(self.inbox) > max(self.header_limit, WHOLE_BODY_LIMIT) if body is None else body[1].is_full
-        if full != self._read_paused and not self.transport.is_closing():
-            self._read_paused = full
-            if full:
-                self.transport.pause_reading()
-            else:
-                self.transport.resume_reading()
+        body, unread = self._body, len(self.inbox) - self._searched  # Part of a head is no body.
+        self.hold(unread)
+        if body is not None:
+            self.set_full(body[1].is_full)
+        else:
+            self.set_full(
+                unread * 4 >= SMALLEST_READ
+                and unread * 4 >= self.allowance.share()
+                and not self.is_gathering()
+            )
 
     # Writing.
 
@@ -162,6 +187,8 @@ class Connection(Channel):
             data, self._unsent = self._unsent + data, b""
         if not self.transport.is_closing():
             self.transport.write(data)
+            if self.write_paused:
+                self.count_unwritten(len(data))
 
     def write_soon(self, message: bytes) -> None:
         """For a whole message. It leaves with this turn's batch, or ahead of any other write."""
@@ -188,30 +215,60 @@ class Connection(Channel):
             raise SendFailed(RESET)
         self.moved_at = self.clock()
 
+    async def send_rest(self, content: bytes, sent: int) -> None:
+        """A share at a time, so that a slow peer costs no copy of it. Raises SendFailed."""
+        self.allowance.pin(content)
+        try:
+            await self.drain()
+            while sent < len(content):
+                share = self.allowance.share()
+                self.write(content[sent : sent + share])
+                sent += share
+                await self.drain()
+        finally:
+            self.allowance.unpin(content)
+
     async def send_stream(self, stream: Stream, chunked: bool) -> None:
         """Raises BrokenStream if the stream fails, and SendFailed if this connection does."""
-        if not self._unsent_limited:
-            self._unsent_limited = True
-            try_options(self.transport, [_UNSENT_LIMIT])
         self._sending_chunks = chunked
+        self._sent_ahead = 0
         stream.divert(self._offer)
-        while piece := await stream.read():
-            self._send_piece(piece)
+        while await self._pass_on(stream):
             await self.drain()
         if chunked:
             self.write(encode.last_chunk(stream.trailers))
         await self.drain()
 
+    async def _pass_on(self, stream: Stream) -> bool:
+        """False at the end. The piece is freed as this returns, and not after the wait for the peer."""
+        piece = await stream.read()
+        ahead, self._sent_ahead = self._sent_ahead, 0
+        if len(piece) > ahead:
+            self._send_piece(piece[ahead:])
+        return bool(piece)
+
     def _offer(self, piece: bytes) -> bool:
+        """A piece that fills the socket is sent and yet refused, which stops its source at once."""
         if self.write_paused or not self.takes_pieces or self.transport.is_closing():
             return False
         self._send_piece(piece)
         self.moved_at = self.clock()
-        return True
+        self._sent_ahead = len(piece) if self.write_paused else 0
+        return not self._sent_ahead
+
+    def _limit_unsent(self) -> None:
+        """With more in the kernel, a slow peer would look like an idle one. And a container pays for it."""
+        limit = max(self.allowance.share(), _LEAST_UNSENT)
+        if not self._unsent_limit // 2 < limit < self._unsent_limit * 2:
+            self._unsent_limit = limit
+            try_options(self.transport, [unsent_limit(limit)])
 
     def _send_piece(self, piece: bytes) -> None:
+        self._limit_unsent()
         if self._sending_chunks and not self.transport.is_closing():
             self.transport.writelines(encode.chunk(piece))
+            if self.write_paused:
+                self.count_unwritten(len(piece))
         else:
             self.write(piece)
 

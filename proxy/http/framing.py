@@ -9,6 +9,8 @@ from proxy.messages import NO_HEADERS, Headers
 
 _CHUNKED_HEAD: Final = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
+_MOST_FEEDS: Final = 2048  # About a millisecond's work.
+
 
 class Decoder:
     """Takes everything: for a body that ends with its connection, and for a tunnel."""
@@ -18,7 +20,7 @@ class Decoder:
         self.trailers: Headers = NO_HEADERS
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
-        """The content within `data`, and what follows the end of the body."""
+        """The content within `data`, and the rest: what follows the body, or else is to be fed later."""
         return data, b""
 
 
@@ -54,8 +56,9 @@ class Chunked(Decoder):
         self._trailer_lines.clear()
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
-        start = 0
-        while start < len(data) and self._parser is not None:
+        start = feeds = 0
+        while start < len(data) and self._parser is not None and feeds < _MOST_FEEDS:
+            feeds += 1
             end = _next_possible_end(data, start)
             pieces_before = len(self._content)
             check_syntax(self._parser, data[start:end])

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from proxy.messages import BrokenStream, Call, Headers, Stream
+from proxy.messages import Allowance, BrokenStream, Call, Headers, Stream
 from proxy.messages.bodies import Sink, internal_error
 from proxy.messages.reasons import TIMEOUT
 from proxy.timing import Clock, Waiter
@@ -10,7 +10,6 @@ from proxy.timing import Clock, Waiter
 # A response of known length up to this size is read whole.
 WHOLE_BODY_LIMIT: Final = 64 * 1024
 
-_HIGH_WATER: Final = 64 * 1024
 _COST_OF_A_PIECE: Final = 64  # So that a trickle of single bytes fills the buffer too.
 
 
@@ -25,8 +24,9 @@ class SendFailed(Exception):
 class Flow:
     """What a pipe needs from whatever fills it."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, allowance: Allowance) -> None:
         self.clock = clock
+        self.allowance = allowance
         self.call: Call | None = None
         self.moved_at = 0.0  # When a body last moved, in either direction.
 
@@ -38,7 +38,7 @@ class Flow:
         return False
 
     def regulate(self) -> None:
-        """The pipe was emptied, so there is room for more."""
+        """The reader has dealt with all that came, so there is room for more."""
         raise NotImplementedError
 
 
@@ -49,7 +49,10 @@ class Pipe(Stream):
         super().__init__(length)
         self._flow = flow
         self._pieces: list[bytes] = []
-        self._size = 0
+        self.size = 0
+        self._lent = 0  # What the reader took last, until it comes back for more.
+        self._was_refused = False  # By the sink.
+        self._is_closed = False
         self._error: BrokenStream | None = None
         self._held = False
         self._sink: Sink | None = None
@@ -57,7 +60,12 @@ class Pipe(Stream):
 
     @property
     def is_full(self) -> bool:
-        return self._size >= _HIGH_WATER
+        """A little is read ahead, which also shows when the sender has gone."""
+        return self._was_refused or (self.size + self._lent) * 4 >= self._flow.allowance.share()
+
+    @property
+    def room(self) -> int:
+        return self._flow.allowance.share() - self.size - self._lent
 
     @property
     def is_empty(self) -> bool:
@@ -69,16 +77,18 @@ class Pipe(Stream):
 
     def put(self, piece: bytes) -> None:
         self._flow.moved_at = self._flow.clock()
-        if piece and self._error is None and not self._passes_on(piece):
+        if piece and self._error is None and not self._is_closed and not self._passes_on(piece):
             self._pieces.append(piece)
-            self._size += len(piece) + _COST_OF_A_PIECE
+            self.size += len(piece) + _COST_OF_A_PIECE
+            self._flow.allowance.spend(len(piece) + _COST_OF_A_PIECE)
             self._waiter.wake()
 
     def _passes_on(self, piece: bytes) -> bool:
         if self._pieces or self._sink is None:
             return False
         try:
-            return self._sink(piece)
+            self._was_refused = not self._sink(piece)
+            return not self._was_refused
         except Exception as error:  # It is the reader's, and must not end the connection that fills the pipe.
             self.fail(internal_error(error))
             return True
@@ -105,14 +115,20 @@ class Pipe(Stream):
     def take(self) -> bytes:
         """All that has arrived."""
         content = b"".join(self._pieces)
-        self._pieces.clear()
-        self._size = 0
-        if not self.finished:
-            self._flow.regulate()
+        self._empty()
         return content
+
+    def _empty(self) -> None:
+        self._flow.allowance.give_back(self.size)
+        self._pieces.clear()
+        self.size = 0
 
     async def read(self) -> bytes:
         flow = self._flow
+        if self._lent and not self._pieces:
+            self._lent, self._was_refused = 0, False
+            if not self.finished:
+                flow.regulate()
         waiting_since = flow.clock()
         while not self._pieces:
             if self._error is not None:
@@ -125,10 +141,12 @@ class Pipe(Stream):
                 self._error = BrokenStream(TIMEOUT, "The body stopped moving")
             else:
                 await self._waiter.wait(deadline)
+        self._lent = self.size
         return self.take()
 
     def close(self) -> None:
-        self._waiter.close()
-        self._sink = None
-        self._pieces.clear()
         super().close()
+        self._is_closed = True
+        self._sink = None
+        self._empty()
+        self._waiter.close()

@@ -24,6 +24,7 @@ from proxy.http.serving import (
     response_for,
 )
 from proxy.messages import BrokenStream, Call, Caller, Failure, Request, Response, Stream
+from proxy.messages.allowance import SMALLEST_READ
 from proxy.messages.reasons import BAD_REQUEST, INTERNAL, OVERLOADED, RESET
 from proxy.timing import NEVER
 
@@ -41,7 +42,9 @@ class _HandedOver(Exception):
 
 class ServerConnection(Connection):
     def __init__(self, listener: Callers) -> None:
-        super().__init__(listener.frontend.clock, listener.frontend.limits.header)
+        super().__init__(
+            listener.frontend.clock, listener.frontend.limits.header, listener.frontend.allowance
+        )
         self._listener = listener
         self._frontend = listener.frontend
         self._caller = Caller()
@@ -49,6 +52,7 @@ class ServerConnection(Connection):
         self._in_call = False
         self._tunnelling = False
         self._streamed_status = 0  # Of the answer that is being streamed.
+        self._whole_size = 0  # Of the running call's body, if that came with its head.
         self._lingering = False
         self._was_evicted = False
         self._idle_deadline = NEVER
@@ -113,6 +117,7 @@ class ServerConnection(Connection):
             raise
         finally:
             self._task = None
+            self.close_body()
             self.waiter.close()
 
     async def _serve(self) -> bool:
@@ -142,13 +147,15 @@ class ServerConnection(Connection):
 
                 if is_new and data == _HTTP2_PREFACE:
                     self._listener.remove(self)
-                    self._listener.serve_http2(self.transport, data + self.take(len(self.inbox)))
+                    self._listener.serve_http2(self.transport, data + self.hand_over())
                     raise _HandedOver
                 closing = await self._answer(data)
                 if closing is not None:
                     return closing
                 patience = KEEP_ALIVE_TIMEOUT
                 is_new = False
+                if self.inbox:  # Pipelined calls that never wait would keep the loop to themselves.
+                    await asyncio.sleep(0)
         except Malformed as error:
             return self._refuse(Failure(BAD_REQUEST, error.detail, status=error.status))
 
@@ -171,9 +178,10 @@ class ServerConnection(Connection):
                 uploaded = self.at_message_end
                 keep_alive = head.keep_alive and uploaded and not self._frontend.draining
                 if isinstance(response.body, bytes):
-                    self._send_whole(request, head, response, response.body, keep_alive)
-                    if self.write_paused:
-                        await self.drain()
+                    body = response.body if has_body(request, response) else b""
+                    sent = self._send_whole(request, head, response, body, keep_alive)
+                    if self.write_paused or sent < len(body):
+                        await self.send_rest(body, sent)
                 else:
                     keep_alive = await self._send_streamed(request, head, response, response.body, keep_alive)
             finally:
@@ -188,6 +196,8 @@ class ServerConnection(Connection):
         call = Call(self._caller, self.clock())
         if 0 < head.length <= min(len(self.inbox), limits.replay_body):
             request.body = self.take(head.length)
+            self.allowance.spend(head.length)
+            self._whole_size = head.length
         elif head.length != 0:
             pipe = self.open_body(head.length)
             if pipe.error is not None:
@@ -202,7 +212,10 @@ class ServerConnection(Connection):
     def _end(self, call: Call) -> None:
         self._in_call = False
         self._streamed_status = 0
-        self.call = None
+        self.call = self.latest_body = None
+        if self._whole_size:
+            self.allowance.give_back(self._whole_size)
+            self._whole_size = 0
         end_call(call)
 
     def _inform(self, response: Response) -> None:
@@ -211,11 +224,14 @@ class ServerConnection(Connection):
 
     def _send_whole(
         self, request: Request, head: Head, response: Response, body: bytes, keep_alive: bool
-    ) -> None:
-        lines = _length_line(request, response, len(body)) + _connection_line(head, keep_alive)
-        self.write_soon(
-            encode.response_message(response, lines, body if has_body(request, response) else b"")
-        )
+    ) -> int:
+        """Returns how much of the body went with the head."""
+        assert isinstance(response.body, bytes)
+        lines = _length_line(request, response, len(response.body)) + _connection_line(head, keep_alive)
+        if len(body) > SMALLEST_READ:
+            body = body[: self.allowance.share()]
+        self.write_soon(encode.response_message(response, lines, body))
+        return len(body)
 
     async def _send_streamed(
         self, request: Request, head: Head, response: Response, body: Stream, keep_alive: bool
@@ -276,8 +292,7 @@ class ServerConnection(Connection):
         self._frontend.idle.lingering[self] = None
         deadline = self.clock() + _LINGER
         while not self.ended and self.clock() < deadline:
-            self.inbox = b""
-            self.regulate()
+            self.drop_inbox()
             if not await self.waiter.wait(min(deadline, max(self._idle_deadline, self.clock() + 0.25))):
                 break
 

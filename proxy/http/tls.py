@@ -1,7 +1,8 @@
 """TLS as a layer: a protocol to the socket's transport, and a transport to the connection above it.
 
-It holds no data. What arrives is decrypted and handed up at once, and what is written is encrypted and
-handed down at once. So pausing, write limits and closing are the socket's own, as without TLS.
+It holds only a record that is still arriving. What arrives is decrypted and handed up at once, and what is
+written is encrypted and handed down at once. So pausing, write limits and closing are the socket's own, as
+without TLS.
 
 OpenSSL's two memory buffers never shrink, so all the connections of a thread share one pair. Each use of
 OpenSSL must leave both empty, however it ends, before any other code is called.
@@ -19,8 +20,9 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Final, cast
 
-from proxy.http.channel import Channel
-from proxy.timing import Clock
+from proxy.http.channel import TURN, Channel
+from proxy.messages import Allowance
+from proxy.timing import NEVER, Clock
 
 _RECORD: Final = 16 * 1024
 _SLICE: Final = 16 * _RECORD  # The most that is encrypted at a time, and about the most that one read brings.
@@ -54,7 +56,7 @@ class TlsLayer(Channel):
         on_handshake: Callable[[TlsLayer, Exception | None], None],
         clock: Clock = time.monotonic,
     ) -> None:
-        super().__init__(clock)
+        super().__init__(clock, Allowance(0))  # Until there is a connection above, whose it then uses.
         self.error: Exception | None = None  # Why it ended, unless it ended well.
         self.heard = False  # Whether the peer has sent anything beyond the handshake.
         self._incoming, self._outgoing = _shared_buffers()
@@ -66,11 +68,16 @@ class TlsLayer(Channel):
         self._descriptor = -1
         self._said_goodbye = False
         self._within_record = False
+        self._of_record = 0  # About how much of one OpenSSL holds.
 
     def on_open(self) -> None:
         if self._is_client:
             self._descriptor = self.transport.get_extra_info("socket").fileno()
             self._shake_hands(b"")
+
+    def read_size(self) -> int:
+        above = self._above
+        return above.read_size() if isinstance(above, Channel) else _RECORD
 
     def receive(self, data: bytes) -> None:
         if self.error is not None:
@@ -86,12 +93,9 @@ class TlsLayer(Channel):
             self.error = ConnectionResetError()
 
     def on_closed(self, error: Exception | None) -> None:
-        if error is not None and self._descriptor >= 0:
-            self._read_last_words()
         if self.fault is not None and self._above is not None:
             self.error = self.fault
         above, self._above = self._above, None
-        self._descriptor = -1
         if above is not None:
             above.connection_lost(self.error or error)
         elif self.error is None:
@@ -120,8 +124,10 @@ class TlsLayer(Channel):
             rest, reply = self._incoming.read(), self._outgoing.read()
         self._send(reply)
         if finished:
-            self._above = self._protocol(self)
-            self._above.connection_made(cast(asyncio.Transport, self))
+            above = self._above = self._protocol(self)
+            if isinstance(above, Channel):
+                self.allowance = above.allowance
+            above.connection_made(cast(asyncio.Transport, self))
             self._on_handshake(self, None)
             self._decrypt(rest)
         elif self.error is not None:
@@ -133,9 +139,14 @@ class TlsLayer(Channel):
 
     def _decrypt(self, data: bytes) -> None:
         incoming, pieces, closed = self._incoming, [], False
-        incoming.write(data)
+        fed, turn_ends = 0, self.clock() + TURN if len(data) > _RECORD else NEVER
         try:
-            while incoming.pending and not closed:
+            while not closed:
+                if not incoming.pending:
+                    # A record at a time, since a read may be full of tiny ones, or of key updates.
+                    if fed >= len(data) or (fed and self.clock() >= turn_ends):
+                        break
+                    fed += incoming.write(data[fed : fed + _RECORD])
                 try:
                     piece = self._tls.read(_RECORD)
                     pieces.append(piece)
@@ -151,6 +162,8 @@ class TlsLayer(Channel):
             incoming.read()  # Whatever follows a close or an error.
             reply = self._outgoing.read()
         self._send(reply)
+        self._of_record = min((0 if pieces else self._of_record) + fed, _RECORD) if self._within_record else 0
+        self.hold(self._of_record)
         if (content := b"".join(pieces)) and self._above is not None:
             self.heard = True
             self._above.data_received(content)
@@ -158,13 +171,17 @@ class TlsLayer(Channel):
             self.abort()
         elif closed:
             self.close()
+        elif fed < len(data):
+            self.defer(data[fed:])
 
-    def _read_last_words(self) -> None:
+    def read_last_words(self, error: Exception | None) -> None:
         """A server that closes after an alert or an early answer fails our write before we have read it."""
-        try:
-            self.data_received(os.read(self._descriptor, 8 * _RECORD))
-        except OSError:
-            pass
+        descriptor, self._descriptor = self._descriptor, -1
+        if error is not None and descriptor >= 0:
+            try:
+                self.data_received(os.read(descriptor, 8 * _RECORD))
+            except OSError:
+                pass
 
     def _send(self, data: bytes) -> None:
         if data and not self._said_goodbye and not self.transport.is_closing():
@@ -222,10 +239,10 @@ class TlsLayer(Channel):
         return self.transport.is_closing()
 
     def pause_reading(self) -> None:
-        self.transport.pause_reading()
+        self.set_full(True)
 
     def resume_reading(self) -> None:
-        self.transport.resume_reading()
+        self.set_full(False)
 
     def set_write_buffer_limits(self, high: int, low: int) -> None:
         self.transport.set_write_buffer_limits(high, low)

@@ -10,7 +10,8 @@ A handler turns a request into an outcome. A stage wraps a handler and is one; n
 
 from collections.abc import Awaitable, Callable
 
-from proxy.messages.bodies import Allowance, BrokenStream, Replay, Stream
+from proxy.messages.allowance import Allowance
+from proxy.messages.bodies import BrokenStream, Replay, Stream
 from proxy.messages.call import Call, Caller, Timeouts
 from proxy.messages.headers import NO_HEADERS, Headers
 from proxy.messages.outcomes import Failure, Outcome, Response

@@ -7,15 +7,14 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from proxy.messages.allowance import Allowance
 from proxy.messages.headers import NO_HEADERS, Headers
 from proxy.messages.reasons import INTERNAL, RESET
 from proxy.timing import Clock
 
 log: Final = logging.getLogger(__name__)
 
-_LEAST_LIMIT: Final = 1024 * 1024  # However low the limit, bodies must still pass through.
-
-# True if it took the piece.
+# True if it took the piece. After False, the stream fetches no more until its reader has dealt with it.
 Sink = Callable[[bytes], bool]
 
 
@@ -71,28 +70,6 @@ class Stream:
                 internal_error(error)
 
 
-class Allowance:
-    """The memory that all calls together may spend on holding bodies."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.used = 0
-
-    @property
-    def is_exhausted(self) -> bool:
-        """Whether new calls are to be shed. Bodies that are only kept never bring it this far."""
-        return self.used > self.limit and self.used > _LEAST_LIMIT
-
-    def take(self, size: int) -> bool:
-        if self.used + size > self.limit:
-            return False
-        self.used += size
-        return True
-
-    def give_back(self, size: int) -> None:
-        self.used -= size
-
-
 class Replay:
     """A caller's upload, remembered up to a limit so that each attempt can read it from the start.
 
@@ -121,7 +98,7 @@ class Replay:
 
     async def read_at(self, offset: int) -> bytes:
         if offset < len(self._kept):
-            return bytes(self._kept[offset : offset + 65536])
+            return bytes(self._kept[offset : offset + self._allowance.share()])
         if offset < self.size:
             raise BrokenStream(RESET, "An earlier attempt has used it up")
         if self.complete:

@@ -17,7 +17,6 @@ class _Keeping(Stream):
         self.source = source
         self.limit = limit
         self._allowance = allowance
-        self._taken = 0
         self.on_close(self._release)
 
     async def pull(self) -> bytes:
@@ -30,19 +29,12 @@ class _Keeping(Stream):
     def keep(self, piece: bytes) -> bool:
         """Adds the piece to `content`. False if that is now more than may be kept."""
         self.content += piece
-        return len(self.content) <= self.limit and self.pay()
-
-    def pay(self) -> bool:
-        """Whether the allowance covers all of `content`."""
-        if not self._allowance.take(len(self.content) - self._taken):
-            return False
-        self._taken = len(self.content)
-        return True
+        self._allowance.spend(len(piece))
+        return len(self.content) <= self.limit and self._allowance.has_room(0)
 
     def discard(self) -> None:
+        self._allowance.give_back(len(self.content))
         self.content = bytearray()
-        self._allowance.give_back(self._taken)
-        self._taken = 0
 
     def _release(self) -> None:
         self.discard()
@@ -67,8 +59,9 @@ class Held(_Keeping):
                 continue
             if reserve is None or len(self.content) > self.limit:
                 return False
-            while len(self.content) > _FREE and self._reserve is None and not self.pay():
-                if reserve.take(self.limit):
+            while len(self.content) > _FREE and self._reserve is None and not self._allowance.has_room(0):
+                if not reserve.used:
+                    reserve.spend(self.limit)
                     self._reserve = reserve
                 else:
                     await asyncio.sleep(_POLL)
@@ -83,8 +76,11 @@ class Held(_Keeping):
     async def read(self) -> bytes:
         if not self.content:
             return await self.pull()
-        piece = bytes(self.content)
-        self.discard()
+        piece = bytes(self.content[: self._allowance.share()])
+        del self.content[: len(piece)]
+        self._allowance.give_back(len(piece))
+        if not self.content:
+            self.discard()
         return piece
 
 

@@ -8,7 +8,7 @@ from proxy.config.upstream import PoolSettings
 from proxy.http.channel import as_protocol
 from proxy.http.client import ClientConnection
 from proxy.http.v2.client import ClientSession
-from proxy.messages import Call, Failure, Outcome, Request
+from proxy.messages import Allowance, Call, Failure, Outcome, Request
 from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import CONNECT, INTERNAL, PROTOCOL, RESET
 from proxy.timing import NEVER, Clock, Signal
@@ -30,8 +30,14 @@ class Multiplex:
     """No request is sent before the upstream's settings have come, which prove that it speaks HTTP/2."""
 
     def __init__(
-        self, dialer: Dialer, settings: PoolSettings, header_limit: Callable[[], int], clock: Clock
+        self,
+        dialer: Dialer,
+        settings: PoolSettings,
+        header_limit: Callable[[], int],
+        allowance: Allowance,
+        clock: Clock,
     ) -> None:
+        self._allowance = allowance
         self._dialer = dialer
         self._header_limit = header_limit
         self._clock = clock
@@ -100,7 +106,9 @@ class Multiplex:
         deadline = self._clock() + timeout
         try:
             if connection is None:  # It holds what arrives, until the version is known.
-                connection = ClientConnection(self._clock, self._header_limit(), _ignore, _ignore)
+                connection = ClientConnection(
+                    self._clock, self._header_limit(), _ignore, _ignore, self._allowance
+                )
                 opening.failure = await self._dialer.dial(as_protocol(connection), timeout, EITHER)
             if opening.failure is None:
                 opening.failure = await self._greet(connection, deadline)
@@ -117,10 +125,10 @@ class Multiplex:
                 transport.close()
                 return NO_HTTP2
             scheme = b"https" if self._dialer.is_secure else b"http"
-            session = ClientSession(self._clock, self._header_limit(), scheme, self._drop)
+            session = ClientSession(self._clock, self._header_limit(), scheme, self._drop, self._allowance)
             in_time = True
             if not connection.ended and not transport.is_closing():
-                session.take_over(transport, connection.take(len(connection.inbox)))
+                session.take_over(transport, connection.hand_over())
                 in_time = session.greeted or session.is_retired or await session.waiter.wait(deadline)
                 session.waiter.close()
                 if session.greeted and not session.is_retired and session.has_room:

@@ -123,7 +123,9 @@ class Pool(Client):
         if self._multiplex is None:
             from proxy.upstream.multiplex import Multiplex
 
-            self._multiplex = Multiplex(self._dialer, self._settings.pool, self._header_limit, self._clock)
+            self._multiplex = Multiplex(
+                self._dialer, self._settings.pool, self._header_limit, self._capacity.allowance, self._clock
+            )
             if self._closed:
                 self._multiplex.close()
         return self._multiplex
@@ -179,7 +181,7 @@ class Pool(Client):
         return failure
 
     def _new_connection(self) -> _Counted:
-        return _Counted(self._clock, self._header_limit(), self._put, self._lost)
+        return _Counted(self._clock, self._header_limit(), self._put, self._lost, self._capacity.allowance)
 
     def _take(self, now: float, is_write: bool) -> ClientConnection | None:
         idle = self._idle

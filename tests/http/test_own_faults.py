@@ -33,6 +33,13 @@ TOOL = 4
 # These only pass the event loop's call on, inside the guard that is under test, or are that guard.
 GUARDS = {
     *(f"Channel.{name}" for name in ("connection_made", "data_received", "eof_received", "connection_lost")),
+    *(
+        "Channel.get_buffer",
+        "Channel.buffer_updated",
+        "Channel.defer",
+        "Channel._catch_up",
+        "Channel._finish",
+    ),
     *("Channel.pause_writing", "Channel.resume_writing", "TlsLayer.pause_writing", "Batch._flush"),
     *(
         "Listener.new_protocol",
@@ -46,7 +53,7 @@ GUARDS = {
 }
 # Nothing else could do in their place what these do. Whatever they call is tested.
 RELEASES = {
-    *("Stream.close", "Pipe.close", "Replay.close", "Replay._forget", "Allowance.give_back", "end_call"),
+    *("Stream.close", "Pipe.close", "Replay.close", "Replay._forget", "Channel.let_go", "end_call"),
     *("ServerConnection._end", "ClientConnection._release", "SentCall._release", "Channel.abort"),
 }
 

@@ -93,7 +93,7 @@ async def test_every_body_is_checked_though_the_buffers_are_used_up(proxy, raw_o
     top = f"limits: {{buffers: {buffers}, replay_body: 1KiB}}"
     running = await proxy(await raw_origin(chunked(body)), route, top)
     allowance = running.sidecar.frontend.allowance
-    allowance.take(1024)
+    allowance.spend(1024)
     answers = await asyncio.gather(*[running.call() for _ in range(20)])
     assert {(each.header("X-Sidefuse-Reason"), each.body) for each in answers} == {("bad_body", body)}
     assert allowance.used == 1024

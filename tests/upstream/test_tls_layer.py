@@ -37,7 +37,9 @@ class End:
         )
         socket.get_extra_info().fileno.return_value = -1
         self.above = Mock(data_received=self.received.extend, connection_made=lambda transport: None)
-        self.layer = TlsLayer(context, server_name, lambda layer: self.above, lambda layer, error: None)
+        self.layer = TlsLayer(
+            context, server_name, lambda layer: self.above, lambda layer, error: None, lambda: 0.0
+        )
         self.layer.connection_made(socket)
 
     def _close(self):

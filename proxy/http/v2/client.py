@@ -8,7 +8,8 @@ from proxy.http.v2 import frames
 from proxy.http.v2.client_stream import SentCall
 from proxy.http.v2.frames import Violation
 from proxy.http.v2.session import LONGEST_LINGER, Session
-from proxy.messages import Call, Failure, Outcome, Request
+from proxy.messages import Allowance, Call, Failure, Outcome, Request
+from proxy.messages.allowance import SMALLEST_READ
 from proxy.messages.reasons import RESET
 from proxy.timing import NEVER, Clock, Waiter
 
@@ -23,9 +24,15 @@ class ClientSession(Session):
     """`on_retired` is called once, when it takes no more calls. It closes after its last one."""
 
     def __init__(
-        self, clock: Clock, header_limit: int, scheme: bytes, on_retired: Callable[[ClientSession], None]
+        self,
+        clock: Clock,
+        header_limit: int,
+        scheme: bytes,
+        on_retired: Callable[[ClientSession], None],
+        allowance: Allowance,
     ) -> None:
-        super().__init__(clock, header_limit)
+        # Each request is followed by the rest of its window, as far as memory then allows.
+        super().__init__(clock, header_limit, allowance, SMALLEST_READ)
         self.opened_at = clock()
         self.idle_since = self.opened_at
         self.is_retired = False
@@ -90,6 +97,10 @@ class ClientSession(Session):
             self._linger.cancel()
         self.retire()
         super().on_closed(error)
+
+    def lacks_memory(self) -> bool:
+        """Many callers share the connection, so only when there is none at all."""
+        return self.allowance.is_exhausted
 
     def on_greeting(self) -> None:
         self.waiter.wake()

@@ -9,12 +9,13 @@ from proxy.http.pipe import Pipe
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields, size_of, to_response
 from proxy.http.v2.sending import Link
-from proxy.http.v2.stream import Exchange
+from proxy.http.v2.stream import FIRST_WINDOW, Exchange
 from proxy.messages import NO_HEADERS, BrokenStream, Call, Failure, Outcome, Request, Response
 from proxy.messages.reasons import BAD_REQUEST, PROTOCOL, RESET
 from proxy.timing import Waiter
 
 _OVER: Final = BrokenStream(RESET, "The attempt is over")
+_MOST_PADDING: Final = 256
 
 
 class SentCall(Exchange):
@@ -37,7 +38,10 @@ class SentCall(Exchange):
             self.body.hold_end(False)
 
     def is_gathering(self) -> bool:
-        return not self.received_all and not self.closed
+        length = None if self.body is None else self.body.length
+        if self.received_all or self.closed or length is None:
+            return False
+        return attempts.is_small(length) and length + _MOST_PADDING <= self.window
 
     def stall_timeout(self) -> float:
         """A gRPC call may have no idle timeout, and its route's `total` must still see a hung upstream."""
@@ -103,12 +107,7 @@ class SentCall(Exchange):
                     return response
                 body = self.body = Pipe(self, 0)
                 body.finish(NO_HEADERS)
-            if (
-                upload is None
-                and self.is_gathering()
-                and body.length is not None
-                and attempts.is_small(body.length)
-            ):
+            if upload is None and self.is_gathering():
                 stalled = await attempts.hold_until_whole(self, self._waiter, call, started)
                 if stalled is not None:
                     return stalled
@@ -145,6 +144,7 @@ class SentCall(Exchange):
         is_empty = isinstance(body, bytes) and not body
         self.send_head(own, request.headers, is_empty)
         self._is_open = True
+        self.open_window(FIRST_WINDOW)
         if not is_empty and not (isinstance(body, bytes) and self.send_at_once(body, True)):
             self._upload = Upload(request, self._send_body, self._end_upload)
 
@@ -173,4 +173,6 @@ class SentCall(Exchange):
             self.reset(frames.CANCEL, _OVER)
         else:  # A reset of a stream that it does not know would make the upstream close the connection.
             self.fail(_OVER)
+        if self.body is not None:
+            self.body.close()
         self.call = self.body = self.response = None  # These refer back, and would wait for the collector.

@@ -1,12 +1,13 @@
 """Reads header blocks (RFC 7541), with the tables and the Huffman code of the hpack library.
 
-The library's own loop wraps, copies and logs each field, which is most of what a head costs.
+The library's own loop wraps, copies and logs each field, which is most of what a head costs. And it is not
+compiled, so one large value would hold the event loop for tens of milliseconds.
 """
 
 from typing import Final
 
 from hpack import HPACKError
-from hpack.huffman_table import decode_huffman
+from hpack.huffman_table import HUFFMAN_COMPLETE, HUFFMAN_EMIT_SYMBOL, HUFFMAN_FAIL, HUFFMAN_TABLE
 from hpack.table import HeaderTable
 
 from proxy.http.v2 import frames
@@ -20,6 +21,27 @@ _TABLE_SIZE: Final = 4096  # The default, which the proxy's settings leave alone
 # connection has its own, and a field that is never to be indexed stays out.
 _MOST_REMEMBERED: Final = 64
 _LONGEST_REMEMBERED: Final = 64
+
+# For each state and four bits of input: the next state, flags and a byte of output.
+_STEPS: Final[list[tuple[int, int, int]]] = HUFFMAN_TABLE
+_COMPLETE: Final[int] = HUFFMAN_COMPLETE
+_EMITS: Final[int] = HUFFMAN_EMIT_SYMBOL
+_FAILS: Final[int] = HUFFMAN_FAIL
+
+
+def _from_huffman(coded: bytes) -> bytes:
+    plain: list[int] = []
+    state, flags = 0, _COMPLETE
+    for at in range(2 * len(coded)):
+        byte = coded[at >> 1]
+        state, flags, symbol = _STEPS[state << 4 | (byte & 15 if at & 1 else byte >> 4)]
+        if flags & _FAILS:
+            raise HPACKError
+        if flags & _EMITS:
+            plain.append(symbol)
+    if not flags & _COMPLETE:
+        raise HPACKError
+    return bytes(plain)
 
 
 class Decoder:
@@ -75,12 +97,12 @@ class Decoder:
         if not is_coded:
             return text
         if not may_remember or length > _LONGEST_REMEMBERED:
-            return decode_huffman(text)
+            return _from_huffman(text)
         plain = self._remembered.get(text)
         if plain is None:
             if len(self._remembered) == _MOST_REMEMBERED:
                 self._remembered.clear()
-            plain = self._remembered[text] = decode_huffman(text)
+            plain = self._remembered[text] = _from_huffman(text)
         return plain
 
     def _integer(self, block: bytes, mask: int) -> int:

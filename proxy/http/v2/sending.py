@@ -8,15 +8,13 @@ from proxy.http.socket_options import KEEP_ALIVE, try_options, unsent_limit
 from proxy.http.v2 import frames
 from proxy.http.v2.floods import Credit
 from proxy.http.write_batch import current_batch
+from proxy.messages import Allowance
 from proxy.timing import Clock, Waiter
 
 _FLUSH_AT: Final = 64 * 1024
 
 # Bodies wait for the socket, so only a peer that asks and never reads can cause this much.
 _MOST_UNSENT: Final = 16 * 1024 * 1024
-
-# By how much the windows of a connection's streams may grow, all together.
-_SPARE_WINDOW: Final = 8 * 1024 * 1024
 
 # A peer may give window back with each read, however small and however late, once for the stream and
 # once for the connection. So data earns free updates, which unlike credit never lapse.
@@ -33,14 +31,14 @@ _TCP_OPTIONS: Final = [
 class Link(Channel):
     """The frames of one turn of the event loop leave in one write."""
 
-    def __init__(self, clock: Clock) -> None:
-        super().__init__(clock)
+    def __init__(self, clock: Clock, allowance: Allowance, first_window: int) -> None:
+        super().__init__(clock, allowance)
         self.loop = asyncio.get_running_loop()
         self.send_window = frames.DEFAULT_WINDOW
         self.initial_window = frames.DEFAULT_WINDOW  # Of each new stream, as the peer has set it.
         self.frame_size = frames.FRAME_SIZE
         self.head_limit = frames.LARGEST  # As the peer has set it.
-        self.spare_window = _SPARE_WINDOW
+        self.first_window = first_window  # Of each new stream, as the proxy has set it.
         self.sent_at = 0.0  # When any stream last sent content.
         self.said_all = False  # Whether the sending half is closed.
         self.blocked: dict[Waiter, None] = {}  # Of streams with something to send, the longest waiting first.
@@ -94,8 +92,13 @@ class Link(Channel):
     def send_data(self, stream_id: int, content: bytes, ends: bool) -> None:
         self.send_frame(frames.DATA, frames.END_STREAM if ends else 0, stream_id, content)
         self.send_window -= len(content)
+        if self._unsent_size >= self.allowance.share():
+            self.flush()
         self._free_updates += 2 + len(content) // _BYTES_PER_UPDATE
         self.credit.earn()
+
+    def send_update(self, stream_id: int, more: int) -> None:
+        self.send_frame(frames.WINDOW_UPDATE, 0, stream_id, frames.word(more))
 
     def send_reset(self, stream_id: int, code: int) -> None:
         self.send_frame(frames.RST_STREAM, 0, stream_id, frames.word(code))
@@ -111,5 +114,7 @@ class Link(Channel):
         self._unsent_size = 0
         if not self.said_all and not self.transport.is_closing():
             self.transport.write(data)
-            if self.write_paused and self.transport.get_write_buffer_size() > _MOST_UNSENT:
-                self.transport.abort()
+            if self.write_paused:
+                self.count_unwritten(len(data))
+                if self.transport.get_write_buffer_size() > _MOST_UNSENT:
+                    self.transport.abort()

@@ -12,6 +12,7 @@ from proxy.http.v2.floods import Credit
 from proxy.http.v2.frames import Violation
 from proxy.http.v2.server_stream import ServedCall
 from proxy.http.v2.session import LONGEST_LINGER, Session
+from proxy.http.v2.stream import FIRST_WINDOW
 from proxy.messages import Call, Caller, Failure, Request
 from proxy.timing import NEVER
 
@@ -25,7 +26,12 @@ _SILENCE: Final = 1.0
 
 class ServerSession(Session):
     def __init__(self, listener: Callers) -> None:
-        super().__init__(listener.frontend.clock, listener.frontend.limits.header)
+        super().__init__(
+            listener.frontend.clock,
+            listener.frontend.limits.header,
+            listener.frontend.allowance,
+            FIRST_WINDOW,
+        )
         self._listener = listener
         self._frontend = listener.frontend
         self._caller = Caller()
@@ -84,6 +90,9 @@ class ServerSession(Session):
         super().on_closed(error)
         self._listener.remove(self)
 
+    def lacks_memory(self) -> bool:
+        return self.allowance.is_short
+
     def on_new_stream(self, stream_id: int, fields: Fields, ends: bool) -> None:
         self.last_id = stream_id
         if self._frontend.draining:
@@ -100,7 +109,7 @@ class ServerSession(Session):
     async def _run(self, stream: ServedCall, request: Request | Failure) -> None:
         try:
             try:
-                await stream.serve(request, self._listener.handler, self._frontend)
+                await stream.serve(request, self._listener)
             finally:
                 del self._tasks[stream.id]
                 self._used_at = self.clock()

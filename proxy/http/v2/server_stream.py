@@ -4,6 +4,7 @@ import asyncio
 from typing import Final
 
 from proxy.http.attempts import internal_failure
+from proxy.http.callers import Callers
 from proxy.http.frontend import Frontend
 from proxy.http.heads import Malformed
 from proxy.http.pipe import SendFailed
@@ -16,7 +17,6 @@ from proxy.messages import (
     BrokenStream,
     Call,
     Failure,
-    Handler,
     Request,
     Response,
     Stream,
@@ -34,6 +34,7 @@ class ServedCall(Exchange):
     task: asyncio.Task[None] | None = None  # While a reset is to cancel it.
     _streamed_status = 0  # Of the answer that is being streamed.
     _continued = False
+    _whole_size = 0  # Of the request's body, if that came with its head.
 
     def on_change(self) -> None:
         if self.error is None or self.task is None:
@@ -58,8 +59,8 @@ class ServedCall(Exchange):
         request.accepts_trailers = request.accepts_trailers or call.is_grpc
         return request
 
-    async def serve(self, request: Request | Failure, handler: Handler, frontend: Frontend) -> None:
-        call = self.call
+    async def serve(self, request: Request | Failure, callers: Callers) -> None:
+        call, frontend = self.call, callers.frontend
         assert call is not None
         try:
             if self.closed:  # It was reset in the same read that brought it.
@@ -71,7 +72,7 @@ class ServedCall(Exchange):
             try:
                 self._attach_body(request, call, frontend)
                 call.inform = self._inform
-                outcome = await handler(request, call)
+                outcome = await callers.handler(request, call)
             except Exception as error:
                 outcome = internal_failure(error)
             call.inform = None
@@ -88,6 +89,9 @@ class ServedCall(Exchange):
             # After a whole answer, this asks the caller to stop sending (RFC 9113, section 8.1).
             self.reset(frames.NO_ERROR if self.sent_all else frames.INTERNAL_ERROR, _OVER)
             end_call(call)
+            self.allowance.give_back(self._whole_size)
+            if self.body is not None:
+                self.body.close()
             self.body = None
 
     def _attach_body(self, request: Request, call: Call, frontend: Frontend) -> None:
@@ -97,6 +101,9 @@ class ServedCall(Exchange):
         request.declares_body = True
         if body.finished and not body.trailers.raw and self.unread <= frontend.limits.replay_body:
             request.body = body.take()
+            self._whole_size = len(request.body)
+            self.allowance.spend(self._whole_size)
+            self.link.set_full(False)
         else:
             request.body = call.upload = frontend.replay(body)
 

@@ -1,30 +1,35 @@
 """The receiving half of an HTTP/2 connection: reads frames, and hands them to their streams.
 
-Reading never pauses, since each stream's window bounds what it can be sent.
+Each stream's window bounds what it can be sent, so reading pauses only as a last resort: windows that were
+given while there was memory may be filled when there is none.
 """
 
 from typing import Final
 
+from proxy.http.channel import TURN
 from proxy.http.heads import Malformed
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields
 from proxy.http.v2.frames import Violation
 from proxy.http.v2.hpack_decoder import Decoder
 from proxy.http.v2.sending import Link
-from proxy.http.v2.stream import FIRST_WINDOW, Exchange
-from proxy.messages import BrokenStream
+from proxy.http.v2.stream import Exchange
+from proxy.messages import Allowance, BrokenStream
+from proxy.messages.allowance import SMALLEST_READ
 from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import PROTOCOL, RESET
 from proxy.timing import NEVER, Clock
 
 _CONNECTION_WINDOW: Final = 1 << 30
 
+_RECHECK_MEMORY: Final = 0.5
+
 LONGEST_LINGER: Final = 30.0  # After `close_half`.
 
 
 class Session(Link):
-    def __init__(self, clock: Clock, header_limit: int) -> None:
-        super().__init__(clock)
+    def __init__(self, clock: Clock, header_limit: int, allowance: Allowance, first_window: int) -> None:
+        super().__init__(clock, allowance, first_window)
         self.header_limit = header_limit
         self.streams: dict[int, Exchange] = {}
         self.last_id = 0  # Of the latest stream that was opened.
@@ -40,7 +45,12 @@ class Session(Link):
         self._block_id = 0
         self._block_ends = False
         self._partial = b""
+        self._awaits_memory = False
         self._received = 0  # Since the connection's window was last opened.
+
+    def lacks_memory(self) -> bool:
+        """Whether a connection whose streams are stalled is to be read no further."""
+        raise NotImplementedError
 
     def on_greeting(self) -> None:
         """The peer's first settings have come."""
@@ -62,9 +72,12 @@ class Session(Link):
         raise NotImplementedError
 
     def greet(self, settings: dict[int, int]) -> None:
-        common = {frames.INITIAL_WINDOW_SIZE: FIRST_WINDOW, frames.MAX_HEADER_LIST_SIZE: self._block_limit}
+        common = {
+            frames.INITIAL_WINDOW_SIZE: self.first_window,
+            frames.MAX_HEADER_LIST_SIZE: self._block_limit,
+        }
         self.send_frame(frames.SETTINGS, 0, 0, frames.settings(common | settings))
-        self.send_frame(frames.WINDOW_UPDATE, 0, 0, frames.word(_CONNECTION_WINDOW))
+        self.send_update(0, _CONNECTION_WINDOW)
 
     def give_up(self, violation: Violation) -> None:
         self.on_violation(violation)
@@ -86,9 +99,15 @@ class Session(Link):
         self.heard_at = self.clock()
         if self._partial:
             data = self._partial + data
-        at = 0
+        at = count = 0
+        used = self.allowance.used
         try:
             while len(data) - at >= frames.HEAD_SIZE and not self.ended:
+                count += 1
+                if count % 4 == 0 and self.clock() - self.heard_at >= TURN:
+                    self.defer(data[at:])
+                    at = len(data)
+                    break
                 size = data[at] << 16 | data[at + 1] << 8 | data[at + 2]
                 kind = data[at + 3]
                 if not self.greeted and kind != frames.SETTINGS and kind != frames.GOAWAY:
@@ -96,6 +115,8 @@ class Session(Link):
                 frames.require_size(size <= frames.FRAME_SIZE)
                 end = at + frames.HEAD_SIZE + size
                 if end > len(data):
+                    if kind == frames.DATA and len(data) - at >= SMALLEST_READ // 2:
+                        data, at = self._receive_beginning(data[at:], size), 0
                     break
                 payload = data[at + frames.HEAD_SIZE : end]
                 self._receive(kind, data[at + 4], frames.read_word(data, at + 5), payload)
@@ -103,6 +124,33 @@ class Session(Link):
         except Violation as violation:
             self.give_up(violation)
         self._partial = b"" if self.ended else data[at:]
+        self.hold(len(self._partial))
+        if self.allowance.used > used and self.lacks_memory():
+            self._wait_for_memory()
+
+    def _receive_beginning(self, frame: bytes, size: int) -> bytes:
+        """Passes on what has come of a DATA frame, and returns the beginning of a frame for the rest."""
+        flags, stream_id = frame[4], frames.read_word(frame, 5)
+        if flags & frames.PADDED:
+            return frame
+        self._receive(frames.DATA, 0, stream_id, frame[frames.HEAD_SIZE :])
+        return frames.head(frames.HEAD_SIZE + size - len(frame), frames.DATA, flags, stream_id)
+
+    def _wait_for_memory(self) -> None:
+        """Or for any stream to move or end."""
+        held = sum([stream.body.size for stream in self.streams.values() if stream.body is not None])
+        if held * 4 >= self.allowance.share():
+            self.set_full(True)
+            if not self._awaits_memory:
+                self._awaits_memory = True
+                self.loop.call_later(_RECHECK_MEMORY, self._recheck_memory)
+
+    def _recheck_memory(self) -> None:
+        self._awaits_memory = self.is_full and not self.is_gone and self.lacks_memory()
+        if self._awaits_memory:
+            self.loop.call_later(_RECHECK_MEMORY, self._recheck_memory)
+        else:
+            self.set_full(False)
 
     def on_closed(self, error: Exception | None) -> None:
         self._end(self.fault or BrokenStream(RESET, "The connection closed before the message was complete"))
@@ -142,7 +190,7 @@ class Session(Link):
     def _receive_data(self, flags: int, stream_id: int, payload: bytes) -> None:
         self._received += len(payload)
         if self._received * 2 >= _CONNECTION_WINDOW:
-            self.send_frame(frames.WINDOW_UPDATE, 0, 0, frames.word(self._received))
+            self.send_update(0, self._received)
             self._received = 0
         stream = self._find(stream_id)
         content, ends = frames.unpadded(payload, flags), flags & frames.END_STREAM != 0

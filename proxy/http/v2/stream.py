@@ -16,7 +16,7 @@ from proxy.messages import NO_HEADERS, BrokenStream, Headers, Stream
 from proxy.messages.reasons import PROTOCOL, RESET, TIMEOUT
 from proxy.timing import Waiter
 
-# A stream's window at first. It doubles for as long as the reader keeps up.
+# A stream's window at first. It doubles for as long as the reader keeps up, and memory allows.
 FIRST_WINDOW: Final = WHOLE_BODY_LIMIT + frames.FRAME_SIZE
 _LARGEST_WINDOW: Final = 1024 * 1024
 
@@ -26,7 +26,7 @@ _TURN: Final = 64 * 1024  # What a stream sends before it lets those that wait h
 
 class Exchange(Flow):
     def __init__(self, link: Link, stream_id: int) -> None:
-        super().__init__(link.clock)
+        super().__init__(link.clock, link.allowance)
         self.link = link
         self.id = stream_id
         self.body: Pipe | None = None  # What the peer sends, once its head has announced a body.
@@ -36,10 +36,10 @@ class Exchange(Flow):
         self.spoke_last = False  # Whether it was closed by the end of what the proxy sent.
         self.closed = False
         self.send_window = link.initial_window
-        self._window = FIRST_WINDOW
+        self.window = link.first_window
+        self._promised = 0
         self.unread = 0  # What has come since the window was last opened.
         self._pieces = 0
-        self._joining = False
         self._expected = -1  # What is still to come of a declared length.
         self._writable: Waiter | None = None
 
@@ -70,11 +70,11 @@ class Exchange(Flow):
         body = self.body
         if body is None or self.received_all:
             raise Malformed("Data came outside of a body")
-        if self.unread + size > self._window:
+        if self.unread + size > self.window:
             raise Malformed("More data came than the window allows")
         self.unread += len(content)
         if size > len(content) and not ends:  # Or a body that is read only once whole might not fit.
-            self.link.send_frame(frames.WINDOW_UPDATE, 0, self.id, frames.word(size - len(content)))
+            self.link.send_update(self.id, size - len(content))
         if self._expected >= 0:
             self._expected -= len(content)
             if self._expected < 0:
@@ -82,9 +82,7 @@ class Exchange(Flow):
         if content:
             self._pieces += 1
             if self._pieces % _MOST_PIECES == 0:
-                self._joining = True
                 content = body.take() + content
-                self._joining = False
             body.put(content)
         if ends:
             self._receive_end(NO_HEADERS)
@@ -95,6 +93,7 @@ class Exchange(Flow):
         if self._expected > 0:
             raise Malformed("The body is shorter than its Content-Length")
         self.received_all = True
+        self._promise(0)
         if self.body is not None:
             if trailers.raw:
                 self.body.length = None  # Only a chunked body has room for them in HTTP/1.1.
@@ -107,16 +106,25 @@ class Exchange(Flow):
         self.fail(BrokenStream(RESET, f"The stream was reset with HTTP/2 error code {code}"))
 
     def regulate(self) -> None:
-        if self._joining:
-            return
         self._pieces = 0
-        if self.unread * 2 < self._window or self.closed or self.received_all:
+        self.link.set_full(False)
+        if self.unread * 2 >= self.window:
+            self.open_window(min(2 * self.window, _LARGEST_WINDOW))
+
+    def open_window(self, wanted: int) -> None:
+        """A window cannot be taken back, so it shrinks by not being given again."""
+        if self.closed or self.received_all:
             return
-        growth = min(self._window, _LARGEST_WINDOW - self._window, self.link.spare_window)
-        self.link.spare_window -= growth
-        self._window += growth
-        self.link.send_frame(frames.WINDOW_UPDATE, 0, self.id, frames.word(self.unread + growth))
-        self.unread = 0
+        self._promise(0)
+        left = self.window - self.unread
+        self.window, self.unread = max(self.allowance.window(wanted), left), 0
+        self._promise(max(self.window - self.link.first_window, 0))
+        if self.window > left:
+            self.link.send_update(self.id, self.window - left)
+
+    def _promise(self, size: int) -> None:
+        self.allowance.promised += size - self._promised
+        self._promised = size
 
     # Sending. Each of these raises SendFailed if the stream has closed, or the peer takes nothing.
 
@@ -134,18 +142,28 @@ class Exchange(Flow):
         return True
 
     async def send(self, content: bytes, ends: bool) -> None:
-        sent = 0
-        while sent < len(content):
-            await self.wait_for_room(True)
-            piece = content[sent : sent + self._room()]
-            sent += len(piece)
-            self._send_data(piece, ends and sent == len(content))
+        self.allowance.pin(content)
+        try:
+            sent = 0
+            while sent < len(content):
+                await self.wait_for_room(True)
+                end = min(sent + self._room(), len(content))
+                self._send_data(content[sent:end], ends and end == len(content))
+                sent = end
+        finally:
+            self.allowance.unpin(content)
+
+    async def _pass_on(self, stream: Stream) -> bool:
+        """False at the end. The piece is freed as this returns, and not after the wait for the next."""
+        piece = await stream.read()
+        if piece and not self.send_at_once(piece, False):
+            await self.send(piece, False)
+        return bool(piece)
 
     async def send_stream(self, stream: Stream) -> None:
         """Raises BrokenStream if `stream` fails."""
-        while piece := await stream.read():
-            if not self.send_at_once(piece, False):
-                await self.send(piece, False)
+        while await self._pass_on(stream):
+            pass
         if stream.trailers.raw:
             self.send_head([], stream.trailers, True)
         else:
@@ -180,7 +198,9 @@ class Exchange(Flow):
 
     def _room(self) -> int:
         link = self.link
-        return 0 if link.write_paused else max(min(self.send_window, link.send_window, _TURN), 0)
+        if link.write_paused:
+            return 0
+        return max(min(min(self.send_window, link.send_window), min(self.allowance.share(), _TURN)), 0)
 
     def _send_data(self, content: bytes, ends: bool) -> None:
         link = self.link
@@ -227,7 +247,8 @@ class Exchange(Flow):
 
     def _close(self) -> None:
         self.closed = True
-        self.link.spare_window += self._window - FIRST_WINDOW
+        self._promise(0)
+        self.link.set_full(False)
         if self._writable is not None:
             self._writable.wake()
             self._writable.close()

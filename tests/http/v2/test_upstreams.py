@@ -10,6 +10,7 @@ from hyperframe import frame as f
 
 from fuzz.transport import FakeTransport
 from proxy.http.v2.client import ClientSession as Http2Session
+from proxy.messages import Allowance
 from support.http2 import head
 from support.pki import Authority
 from support.wire import request, until
@@ -108,7 +109,7 @@ async def test_a_write_that_may_have_been_is_not(proxy, http2_origin, step):
 
 
 async def test_a_connection_that_is_closing_takes_no_call():
-    session = Http2Session(time.monotonic, 1000, b"http", lambda session: None)
+    session = Http2Session(time.monotonic, 1000, b"http", lambda session: None, Allowance(1 << 20))
     transport = FakeTransport(session, 1, False)
     assert session.has_room
     transport.hang_up()
