@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.messages.bodies import Replay
 from proxy.messages.outcomes import Outcome, Response
-from proxy.messages.reasons import TIMEOUT
+from proxy.messages.reasons import TIMEOUT, UNKNOWN_ENDS
 from proxy.messages.request import Request
 from proxy.messages.verdict import Verdict
 from proxy.timing import NEVER
@@ -78,6 +78,8 @@ class Call:
         self.endpoint = ""  # Where the latest attempt went, or is going.
         self.sent = False  # Whether any attempt may have reached an upstream.
         self.maybe_applied = False  # Whether a write may have.
+        self.has_unknown_end = False  # Whether such a write got no answer that would tell.
+        self.idempotency_key = b""  # The key with which the caller can safely send that write again.
         self.may_land_late = False  # Whether such a write may still be running there.
 
     def enter(self, timeouts: Timeouts, now: float) -> None:
@@ -123,6 +125,7 @@ class Call:
         self.sent = True
         if request.is_write:
             self.maybe_applied = True
+            self.has_unknown_end = self.has_unknown_end or reason in UNKNOWN_ENDS
             # A 504 is the timeout of a gateway further on.
             self.may_land_late = self.may_land_late or reason in (TIMEOUT, "504", "grpc_deadline_exceeded")
 

@@ -33,6 +33,8 @@ def problem(failure: Failure, call: Call) -> Response:
         "attempts": [{"reason": each.reason, "ms": round(each.seconds * 1000, 1)} for each in call.attempts],
         "maybe_applied": call.maybe_applied,
     }
+    if call.maybe_applied and call.idempotency_key:
+        body["idempotency_key"] = call.idempotency_key.decode(errors="replace")
     lines += b"\r\nContent-Type: application/problem+json\r\nCache-Control: no-store"
     lines += b"\r\nX-Sidefuse-Reason: " + failure.reason.encode()
     if failure.retry_after is not None:

@@ -26,6 +26,8 @@ CANCELLED: Final = "cancelled"  # An attempt whose caller left, or that lost to 
 
 REJECTIONS: Final = frozenset({CIRCUIT_OPEN, OVERLOADED, RATE_LIMITED})
 FAULTS: Final = frozenset({CONNECT, TIMEOUT, RESET, PROTOCOL, BAD_BODY})
+# After one of these, a request that was sent may well have been applied.
+UNKNOWN_ENDS: Final = frozenset({TIMEOUT, RESET, PROTOCOL, BAD_BODY, CANCELLED, "504"})
 
 # gRPC's statuses, in the order of their codes.
 GRPC_STATUSES: Final = tuple(

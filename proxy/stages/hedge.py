@@ -110,7 +110,8 @@ class Hedge:
 
 
 def _is_good(outcome: Outcome) -> bool:
-    return not outcome.failed
+    """A 409 may only mean that the other attempt, with the same Idempotency-Key, is still running."""
+    return not outcome.failed and outcome.reason != "409"
 
 
 def _marked(outcome: Outcome) -> Outcome:
