@@ -10,6 +10,7 @@ from proxy.timing import Clock, Waiter
 class Permits:
     def __init__(self, settings: ConcurrencySettings, clock: Clock) -> None:
         self.taken = 0
+        self.lent = 0  # Of those, to deliveries of queued writes.
         self.adaptive: AdaptiveLimit | None = None
         self._fixed = 0
         self._queue: OrderedDict[Waiter, None] = OrderedDict()
@@ -39,6 +40,19 @@ class Permits:
         if self.adaptive is not None:
             self.adaptive.note_reached(self._clock())
         return False
+
+    def lend(self) -> bool:
+        """Deliveries get half of what live calls leave, so that the next of those seldom has to wait."""
+        left = self.limit - self.taken + self.lent
+        if self.taken >= self.limit or self.lent >= max(left // 2, 1):
+            return False
+        self.taken += 1
+        self.lent += 1
+        return True
+
+    def give_back_loan(self) -> None:
+        self.lent -= 1
+        self.give_back()
 
     async def wait(self, deadline: float) -> bool:
         """First come, first served. A waiter that is no longer in the queue has been given a permit."""

@@ -13,7 +13,10 @@ class RateLimit:
         self._inner = inner
 
     async def handle(self, request: Request, call: Call) -> Outcome:
-        wait = self._bucket.take(self._settings, call.entered)
+        if call.is_delivery:
+            wait = self._bucket.take_spare(self._settings, call.entered)
+        else:
+            wait = self._bucket.take(self._settings, call.entered)
         if wait:
             return Failure(RATE_LIMITED, "The route is over its rate limit", retry_after=wait)
         return await self._inner(request, call)
