@@ -110,7 +110,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Later writes overtook {{ $value }} accepted ones to {{ $labels.route }}"
+          summary: "Later writes replaced {{ $value }} accepted ones to {{ $labels.route }}"
           description: "They are never delivered, and take room until dropped. See `sidefuse queue list`."
 
       - alert: SidefuseQueueStalled

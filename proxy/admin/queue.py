@@ -10,7 +10,7 @@ from aiohttp import web
 from proxy.admin.access import problem
 from proxy.queue.ledger import Selection
 from proxy.queue.outbox import Outbox
-from proxy.queue.writes import STATES, Write
+from proxy.queue.writes import BY_ANOTHER_CALLER, BY_ITS_CALLER, STATES, Write
 from proxy.routing.fallbacks import Fallbacks
 from proxy.store_errors import StoreError
 
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _PAGE: Final = 100
 _LARGEST_PAGE: Final = 1000
 _FILTERS: Final = ("id", "route", "state")
+_OVERTAKERS: Final = {BY_ITS_CALLER: "same_caller", BY_ANOTHER_CALLER: "another_caller"}
 
 Action = Callable[[web.Request, Outbox], Awaitable[object]]
 
@@ -63,9 +64,12 @@ async def _list(request: web.Request, outbox: Outbox) -> object:
 
 
 async def _retry(request: web.Request, outbox: Outbox) -> object:
-    count = await outbox.retry(await _chosen(request, outbox))
+    selection = await _chosen(request, outbox, "overtaken")
+    if (overtaken := request.query.get("overtaken", "false")) not in ("true", "false"):
+        raise _Refused("overtaken must be true or false")
+    count, skipped = await outbox.retry(selection, overtaken=overtaken == "true")
     log.info("queued writes are retried on request", extra={"writes": count, "query": request.query_string})
-    return {"retried": count}
+    return {"retried": count, "skipped": skipped}
 
 
 async def _drop(request: web.Request, outbox: Outbox) -> object:
@@ -76,9 +80,9 @@ async def _drop(request: web.Request, outbox: Outbox) -> object:
     return {"dropped": count}
 
 
-async def _chosen(request: web.Request, outbox: Outbox) -> Selection:
+async def _chosen(request: web.Request, outbox: Outbox, *also_known: str) -> Selection:
     """A change must say which writes it means, and does nothing if one that it names is not there."""
-    selection = _selection(request, "all")
+    selection = _selection(request, "all", *also_known)
     if request.body_exists:
         raise _Refused("choose the writes in the query, not in a body")
     if (selection.ids is not None) == (request.query.get("all") == "true"):
@@ -117,10 +121,11 @@ def _described(write: Write) -> dict[str, object]:
         "state": write.state,
         "reason": write.reason,
         "attempts": write.attempts,
+        "overtaken_by": _OVERTAKERS.get(write.overtaken),
         "accepted": datetime.fromtimestamp(write.accepted, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         "method": write.request.method.decode(),
-        "target": write.masked_target(),
+        "target": write.shown_target(),
         "idempotency_key": write.key,
-        "headers": write.masked_headers(),
+        "headers": write.shown_headers(),
         "size": write.size,
     }

@@ -61,13 +61,23 @@ def retry(
     everything: Everything = False,
     route: Route = None,
     state: State = None,
+    overtaken: Annotated[
+        bool,
+        typer.Option(
+            "--overtaken", help="With --all: also those that would undo their caller's later write."
+        ),
+    ] = False,
     admin: AdminOption = None,
 ) -> None:
     """Deliver writes again now, with the keys that they had."""
-    answer = _ask(
-        AdminClient(admin), "POST", "/api/queue/retry", _chosen(ids, everything, route, state), "retried"
-    )
+    query = _chosen(ids, everything, route, state) + ([("overtaken", "true")] if overtaken else [])
+    answer = _ask(AdminClient(admin), "POST", "/api/queue/retry", query, "retried")
     typer.echo(f"{counted(answer['retried'], 'write')} will be delivered again")
+    if skipped := answer.get("skipped"):
+        typer.echo(
+            f"skipped {counted(skipped, 'write')} that would undo a later one from the same caller: "
+            "retry by id, or add --overtaken"
+        )
 
 
 @app.command()

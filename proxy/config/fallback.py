@@ -19,6 +19,7 @@ from proxy.config.units import (
     OrUnset,
     PolicyPath,
     Positive,
+    PositiveCount,
     PositiveDuration,
     Rate,
     Size,
@@ -153,12 +154,16 @@ class PublishSettings(Settings):
 class QueueSettings(Conditions):
     max_age: PositiveDuration = 24 * 3600.0
     """A write that is still undelivered after this long becomes a dead letter."""
+    max_failures: OrOff[PositiveCount] = 10
+    """So does one that has failed this often while other calls succeeded."""
     backoff: PositiveDuration | Doubling = Doubling(initial=1.0, max=60.0)
     """The wait before a write that failed is delivered again."""
     concurrency: Annotated[int, whole_number(1, 256)] = 8
     """The most deliveries that run at once."""
     rate: OrOff[Rate] = None
     """A ceiling on deliveries. They start slowly and speed up while they succeed."""
+    quote_key: Switch = False
+    """Put an Idempotency-Key that the proxy adds in quotes, as the IETF draft asks."""
     publish: OrOff[PublishSettings] = None
     """Deliver to RabbitMQ in place of the upstream."""
 

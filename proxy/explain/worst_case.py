@@ -150,6 +150,8 @@ class WorstCase:
         own, whole = self._own(route), self._with_detours(route)
         if any(step.always for step in _queue_steps(route, self._request)):
             yield "The caller gets 202 once the write is stored. What follows holds for each delivery."
+        elif _queue_steps(route, self._request) and self._request.method != b"POST":
+            yield "Behind queued writes to its target, it first waits for up to one more `timeout.total`."
         yield f"On this route: {_in_words(own)}."
         if whole != own:
             yield f"With the routes that it falls back on: {_in_words(whole)}."

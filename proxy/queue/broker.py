@@ -13,8 +13,9 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, DeliveryErr
 from yarl import URL
 
 from proxy.config.fallback import PublishSettings
+from proxy.messages.harmless import MASK
 from proxy.messages.reasons import CONNECT, RESET, TIMEOUT
-from proxy.queue.writes import MASK, Write
+from proxy.queue.writes import Write
 
 log = logging.getLogger(__name__)
 
@@ -94,9 +95,9 @@ class Broker:
 
     def _message(self, write: Write) -> aio_pika.Message:
         request = write.request
-        shown = write.masked_headers(self._settings.headers)
+        shown = write.shown_headers(self._settings.headers)
         headers: dict[str, Any] = {name: value for name, value in shown.items() if value != MASK}
-        target = write.masked_target(self._settings.parameters)
+        target = write.shown_target(self._settings.parameters)
         headers |= {"method": request.method.decode(), "target": target, "route": write.route}
         assert isinstance(request.body, bytes)
         return aio_pika.Message(

@@ -9,9 +9,9 @@ from typing import Final, Protocol
 
 from proxy.config.fallback import PublishSettings
 from proxy.messages import BrokenStream, Call, Caller, Failure, Handler, Outcome, Stream
-from proxy.messages.reasons import BAD_BODY, REJECTIONS
+from proxy.messages.reasons import BAD_BODY, CONNECT, REJECTIONS
 from proxy.policy.backoff import retry_after
-from proxy.queue.writes import Write
+from proxy.queue.writes import TOO_LARGE, Write
 from proxy.timing import Clock
 lazy from proxy.queue.broker import Broker
 
@@ -22,6 +22,7 @@ _DRAINED_SECONDS: Final = 1.0
 class Verdict(Enum):
     DELIVERED = auto()
     FAILED = auto()  # It may succeed later.
+    PUT_OFF = auto()  # The same, and the write is not to blame: the other end is away, or asks for time.
     DEAD = auto()  # It would be refused again.
     TURNED_AWAY = auto()  # By the route's own breaker or limits, so nothing was tried.
 
@@ -46,15 +47,19 @@ class ToUpstream:
         call = Call(Caller(), self._clock())
         call.route = write.route
         call.id = write.request.headers.get(b"x-request-id") or b""
+        call.is_delivery = True
         call.max_attempts = 1  # The relay does the retrying, at its own pace.
         outcome = await self._guarded(write.request, call)
         if isinstance(outcome, Failure):
-            verdict = Verdict.TURNED_AWAY if outcome.reason in REJECTIONS else Verdict.FAILED
-            return Receipt(verdict, outcome.reason, outcome.retry_after or 0.0)
+            if outcome.reason in REJECTIONS:
+                return Receipt(Verdict.TURNED_AWAY, outcome.reason, outcome.retry_after or 0.0)
+            return Receipt(Verdict.PUT_OFF if outcome.reason == CONNECT else Verdict.FAILED, outcome.reason)
         if isinstance(outcome.body, Stream):
             await _drain(outcome.body)
         if outcome.status >= 500 or outcome.status in _TRY_AGAIN:
-            return Receipt(Verdict.FAILED, outcome.reason, retry_after(outcome.headers, time.time()))
+            wait = retry_after(outcome.headers, time.time())
+            verdict = Verdict.PUT_OFF if wait or outcome.status == 429 else Verdict.FAILED
+            return Receipt(verdict, outcome.reason, wait)
         return Receipt(Verdict.DELIVERED if is_applied(outcome) else Verdict.DEAD, outcome.reason)
 
 
@@ -82,7 +87,9 @@ class ToBroker:
 
     async def deliver(self, write: Write) -> Receipt:
         reason = None if self._broker is None else await self._broker.publish(write)
-        return Receipt(Verdict.DELIVERED) if reason is None else Receipt(Verdict.FAILED, reason)
+        if reason is None:
+            return Receipt(Verdict.DELIVERED)
+        return Receipt(Verdict.DEAD if reason == TOO_LARGE else Verdict.PUT_OFF, reason)
 
     async def close(self) -> None:
         if self._broker is not None:

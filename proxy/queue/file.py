@@ -5,11 +5,22 @@ import sqlite3
 from pathlib import Path
 from typing import Final
 
+from proxy.messages import Headers
+from proxy.queue.resources import caller_of
 from proxy.store_errors import StoreError
 
 # Raise this with any change to the schema or its meaning, and convert each older format in `_adopt`.
-FORMAT: Final = 1
+FORMAT: Final = 2
 _APPLICATION_ID: Final = int.from_bytes(b"sfuq")
+
+# `place` is explained in the ledger.
+_ORDER: Final = f"""
+CREATE INDEX writes_by_due ON writes (route, due) WHERE due IS NOT NULL AND place <= 1;
+CREATE INDEX writes_by_line ON writes (resource, caller, state) WHERE resource IS NOT NULL;
+CREATE INDEX writes_by_place ON writes (resource, overtaken, place) WHERE resource IS NOT NULL;
+CREATE TABLE rules (route TEXT PRIMARY KEY, rule INTEGER NOT NULL) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+"""
 
 _SCHEMA: Final = f"""
 BEGIN;
@@ -17,11 +28,16 @@ CREATE TABLE writes (
     id INTEGER PRIMARY KEY,
     route TEXT NOT NULL,
     resource INTEGER,
+    caller INTEGER NOT NULL,
+    place INTEGER NOT NULL,
+    overtaken INTEGER NOT NULL,
     state TEXT NOT NULL,
     accepted REAL NOT NULL,
     since REAL NOT NULL,
-    due REAL, -- Set only on a waiting write with no other ahead of it.
+    due REAL, -- Set only on a waiting write, and on one of format 1 only once it is first on its path.
     attempts INTEGER NOT NULL,
+    failed_at REAL,
+    faults INTEGER NOT NULL,
     reason TEXT NOT NULL,
     size INTEGER NOT NULL,
     method BLOB NOT NULL,
@@ -30,10 +46,8 @@ CREATE TABLE writes (
     headers BLOB NOT NULL,
     body BLOB NOT NULL
 );
-CREATE INDEX writes_by_due ON writes (route, due) WHERE due IS NOT NULL;
 CREATE INDEX writes_by_age ON writes (route, state, since);
-CREATE INDEX writes_by_resource ON writes (resource, state) WHERE resource IS NOT NULL;
-
+{_ORDER}
 CREATE TABLE tallies (
     route TEXT, state TEXT, writes INTEGER, ordered INTEGER, size INTEGER, PRIMARY KEY (route, state)
 ) WITHOUT ROWID;
@@ -56,7 +70,34 @@ CREATE TRIGGER tally_update AFTER UPDATE OF state ON writes BEGIN
     SET writes = writes + 1, ordered = ordered + excluded.ordered, size = size + excluded.size;
 END;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+_NEXT_ON_PATH: Final = """
+    UPDATE writes SET due = since WHERE due IS NULL
+    AND id = (SELECT min(id) FROM writes WHERE path = old.path AND state = 'waiting');
+"""
+
+# Format 1 kept order by path, whatever the query, host or caller, and only the first on a path had a `due`.
+# Its writes keep that order too, through the triggers. As no rule is recorded, each route is then regrouped.
+_FROM_FORMAT_1: Final = f"""
+BEGIN;
+DROP INDEX writes_by_due;
+DROP INDEX writes_by_resource;
+ALTER TABLE writes ADD caller INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE writes ADD place INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE writes ADD overtaken INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE writes ADD failed_at REAL;
+ALTER TABLE writes ADD faults INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE writes ADD path INTEGER;
+UPDATE writes SET path = resource, caller = caller_of(headers), overtaken = (state = 'superseded'),
+    place = CASE WHEN state != 'waiting' THEN 4 WHEN due IS NULL THEN 3 ELSE 0 END
+WHERE resource IS NOT NULL;
+CREATE INDEX writes_by_path ON writes (path, state) WHERE path IS NOT NULL;
+CREATE TRIGGER path_delete AFTER DELETE ON writes WHEN old.path IS NOT NULL BEGIN {_NEXT_ON_PATH} END;
+CREATE TRIGGER path_update AFTER UPDATE OF state ON writes WHEN old.path IS NOT NULL
+BEGIN {_NEXT_ON_PATH} END;
+{_ORDER}
 COMMIT;
 """
 
@@ -110,3 +151,6 @@ def _adopt(db: sqlite3.Connection, path: Path | None) -> None:
     """)
     if is_new:
         db.executescript(_SCHEMA)
+    elif version == 1:
+        db.create_function("caller_of", 1, lambda headers: caller_of(Headers(headers)))
+        db.executescript(_FROM_FORMAT_1)

@@ -1,24 +1,51 @@
 """Every question to the queue file and every change to it. Each runs inside the caller's transaction.
 
-Of the waiting writes to one resource only the first has a `due` time, so the others cost a relay nothing.
+One caller's waiting writes to one resource are a line, of which only the first may go. Of those firsts the
+oldest goes, and the others are held. Each row records its place, so that the rest cost a relay nothing.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 lazy import sqlite3
 
 from proxy.messages import Headers, Request
-from proxy.queue.writes import DEAD, SUPERSEDED, WAITING, Write
+from proxy.queue.writes import (
+    BY_ANOTHER_CALLER,
+    BY_ITS_CALLER,
+    BY_NOBODY,
+    DEAD,
+    OVERTAKEN,
+    SUPERSEDED,
+    WAITING,
+    Landing,
+    Write,
+)
 
 # The most rows that one call changes, so that new writes never wait long behind it.
 CHUNK: Final = 500
 
+# A row's place. The file's indexes know these numbers.
+_FREE: Final = 0
+_ASIDE: Final = 1  # Free, but at fault, so it holds no other caller.
+_HELD: Final = 2  # Behind another caller.
+_BEHIND: Final = 3  # Behind its own caller.
+_OUT: Final = 4  # Not waiting.
+
 _CLAIMED_BYTES: Final = 2 * 1024 * 1024
 _COLUMNS: Final = (
-    "id, route, resource, size, accepted, since, state, attempts, reason, method, target, host, headers"
+    "id, route, resource, caller, size, accepted, since, state, attempts, reason, failed_at, faults,"
+    " overtaken, method, target, host, headers"
 )
+# Naming every value of `overtaken` lets one index serve both for it and for places.
+_AT_RESOURCE: Final = (
+    f"resource = :resource AND overtaken IN ({BY_NOBODY}, {BY_ANOTHER_CALLER}, {BY_ITS_CALLER})"
+)
+_FIRSTS: Final = f"{_AT_RESOURCE} AND place IN ({_FREE}, {_HELD})"
+_LINE: Final = f"resource = :resource AND caller = :caller AND state = '{WAITING}'"
+_LEAVE: Final = f"due = NULL, place = {_OUT}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,32 +81,56 @@ class Ledger:
         )
         return {(route, state): Tally(*figures) for route, state, *figures in rows}
 
-    def add(self, write: Write, due: float) -> None:
-        request = write.request
+    def add(self, write: Write) -> None:
+        request, is_waiting = write.request, write.state == WAITING
+        has_company = is_waiting and write.resource is not None and self._holds(write.resource)
         self._db.execute(
-            f"INSERT INTO writes ({_COLUMNS}, body, due) VALUES (?{', ?' * 14})",
+            f"INSERT INTO writes ({_COLUMNS}, body, due, place) VALUES (?{', ?' * 19})",
             (
-                *(write.id, write.route, write.resource, write.size, write.accepted, write.since),
-                *(write.state, write.attempts, write.reason),
+                *(write.id, write.route, write.resource, write.caller, write.size, write.accepted),
+                *(write.since, write.state, write.attempts, write.reason, None, 0, write.overtaken),
                 *(request.method, request.target, request.host, request.headers.raw, request.body),
-                due if write.state == WAITING else None,
+                *((write.since, _HELD if has_company else _FREE) if is_waiting else (None, _OUT)),
             ),
         )
-        self._line_up(write.resource, due, write.id)
+        if has_company:
+            self._line_up(write.resource, write.caller, write.id)
 
-    def has_waiting(self, resource: int) -> bool:
-        query = "SELECT 1 FROM writes WHERE resource = ? AND state = ? LIMIT 1"
-        return bool(self._db.execute(query, (resource, WAITING)).fetchall())
+    def ahead(
+        self, resource: int, caller: int, write_id: int, of_others: bool
+    ) -> tuple[int, str, bool] | None:
+        """The next to go of the writes that a new one must follow: id, route, and whether it is untried."""
+        others = f"UNION ALL SELECT min(id) FROM writes WHERE {_FIRSTS}" if of_others else ""
+        rows = self._db.execute(
+            "SELECT id, route, failed_at IS NULL AND due IS NOT NULL FROM writes"
+            f" WHERE id IN (SELECT min(id) FROM writes WHERE {_LINE} {others}) AND id < :id ORDER BY id",
+            {"resource": resource, "caller": caller, "id": write_id},
+        ).fetchall()
+        return (rows[0][0], rows[0][1], bool(rows[0][2])) if rows else None
+
+    def first_of_line(self, write_id: int) -> Write | None:
+        query = f"SELECT {_COLUMNS}, body FROM writes WHERE id = ? AND place <= {_HELD} AND due IS NOT NULL"
+        rows = self._db.execute(query, (write_id,)).fetchall()
+        return _write(rows[0]) if rows else None
+
+    def held_behind(self, write: Write, now: float) -> Write | None:
+        """Another caller's write to the same resource: of the next few, the one that has been tried least."""
+        rows = self._db.execute(
+            f"SELECT id FROM (SELECT id, attempts FROM writes WHERE {_AT_RESOURCE} AND place = {_HELD}"
+            " AND route = :route AND due <= :now LIMIT :most) ORDER BY attempts, id LIMIT 1",
+            {"resource": write.resource, "route": write.route, "now": now, "most": CHUNK},
+        ).fetchall()
+        return self.first_of_line(rows[0][0]) if rows else None
 
     def due(
-        self, route: str, now: float, limit: int, skipped_ids: list[int], skipped_resources: list[int]
+        self, route: str, now: float, limit: int, skipped_ids: list[int], skipped_lines: list[tuple[int, int]]
     ) -> list[Write]:
         rows = self._db.execute(
-            f"SELECT {_COLUMNS}, body FROM writes WHERE route = ? AND due <= ?"
+            f"SELECT {_COLUMNS}, body FROM writes WHERE route = ? AND due <= ? AND place <= {_ASIDE}"
             " AND id NOT IN (SELECT value FROM json_each(?))"
-            " AND (resource IS NULL OR resource NOT IN (SELECT value FROM json_each(?)))"
+            " AND (resource IS NULL OR resource || ' ' || caller NOT IN (SELECT value FROM json_each(?)))"
             " ORDER BY due LIMIT ?",
-            (route, now, json.dumps(skipped_ids), json.dumps(skipped_resources), limit),
+            (route, now, json.dumps(skipped_ids), json.dumps([f"{a} {b}" for a, b in skipped_lines]), limit),
         )
         writes, room = [], _CLAIMED_BYTES
         for row in rows:
@@ -91,58 +142,114 @@ class Ledger:
         return writes
 
     def next_due(self, route: str, now: float) -> float | None:
-        query = "SELECT min(due) FROM writes WHERE route = ? AND due > ?"
+        query = f"SELECT min(due) FROM writes WHERE route = ? AND due > ? AND place <= {_ASIDE}"
         due: float | None = self._db.execute(query, (route, now)).fetchone()[0]
         return due
 
-    def delivered(self, write: Write, now: float) -> None:
-        resource = self._resource_now(write)
-        self._db.execute("DELETE FROM writes WHERE id = ?", (write.id,))
-        if resource is not None:
-            self.overtake(resource, write.id, now)
+    def remove(self, write: Write) -> bool:
+        """Whether a later write had overtaken it."""
+        query = "DELETE FROM writes WHERE id = ? RETURNING resource, caller, overtaken"
+        for resource, caller, overtaken in self._db.execute(query, (write.id,)).fetchall():
+            self._line_up(resource, caller)
+            return bool(overtaken != BY_NOBODY)
+        return False
 
-    def failed(self, write: Write, reason: str, now: float, due: float | None) -> None:
+    def failed(self, write: Write, reason: str, faults: int, now: float, due: float | None) -> None:
         """With no time for another attempt, the write becomes a dead letter."""
-        self._db.execute(
-            "UPDATE writes SET attempts = attempts + 1, reason = ?, state = ?, due = ?"
-            " WHERE id = ? AND state = ?",
-            (reason, DEAD if due is None else WAITING, due, write.id, WAITING),
-        )
-        self._line_up(self._resource_now(write), now, write.id)
-
-    def overtake(self, resource: int, by_id: int, now: float) -> int:
-        """Dead letters are overtaken too, or retrying them would undo the later write."""
-        overtaken = self._db.execute(
-            "UPDATE writes SET state = ?, due = NULL WHERE resource = ? AND state IN (?, ?) AND id < ?",
-            (SUPERSEDED, resource, WAITING, DEAD, by_id),
-        ).rowcount
-        self._line_up(resource, now)
-        return overtaken
-
-    def regroup(self, route: str, resource_at: Callable[[bytes], int], now: float) -> None:
-        """Gives a route's writes the resources that their targets stand for under a new policy."""
-        self._db.create_function("resource_at", 1, resource_at)
-        moved = self._db.execute(
-            "UPDATE writes SET resource = resource_at(target)"
-            " WHERE route = ? AND resource IS NOT NULL AND resource != resource_at(target)",
-            (route,),
-        ).rowcount
-        if moved:  # Lines may have joined or parted.
-            self._db.execute(
-                "UPDATE writes AS w SET due = CASE WHEN due IS NULL THEN :now END"
-                " WHERE resource IS NOT NULL AND state = :waiting AND (due IS NULL) ="
-                " (id = (SELECT min(id) FROM writes WHERE resource = w.resource AND state = :waiting))",
-                {"waiting": WAITING, "now": now},
-            )
-
-    def bury(self, route: str, older_than: float, reason: str, now: float) -> int:
         rows = self._db.execute(
-            "UPDATE writes SET state = ?, reason = ?, due = NULL WHERE id IN"
-            " (SELECT id FROM writes WHERE route = ? AND state = ? AND since < ? LIMIT ?) RETURNING resource",
+            "UPDATE writes SET attempts = attempts + 1, reason = :reason, faults = :faults, failed_at = :now,"
+            f" state = :state, due = :due, place = CASE WHEN :due IS NULL THEN {_OUT}"
+            f" WHEN resource IS NULL THEN {_FREE} ELSE {_BEHIND} END"
+            f" WHERE id = :id AND state = '{WAITING}' RETURNING resource, caller",
+            {"reason": reason, "faults": faults, "now": now, "due": due, "id": write.id}
+            | {"state": DEAD if due is None else WAITING},
+        ).fetchall()
+        for resource, caller in rows:
+            self._line_up(resource, caller, write.id)
+
+    def overtake(self, landing: Landing) -> Counter[tuple[str, str]]:
+        """Settles the earlier writes to a resource. Counts those that stop waiting, by route and new state.
+
+        Dead letters are overtaken too, since to retry one would undo the later write.
+        """
+        settled: Counter[tuple[str, str]] = Counter()
+        if not self._holds(landing.resource):
+            return settled
+        values = {"resource": landing.resource, "caller": landing.caller, "id": landing.id}
+        rows = self._db.execute(
+            "SELECT id, route, method, state, reason, overtaken FROM writes INDEXED BY writes_by_line"
+            " WHERE resource = :resource AND caller = :caller AND id < :id"
+            f" AND state IN ('{WAITING}', '{DEAD}')",
+            values,
+        ).fetchall()
+        for write_id, route, method, state, reason, overtaken in rows:
+            new_state = SUPERSEDED if landing.replaces(route, method) else DEAD
+            if (new_state, BY_ITS_CALLER) == (state, overtaken):
+                continue
+            if state == WAITING:
+                reason = OVERTAKEN if new_state == DEAD else reason
+                settled[route, new_state] += 1
+            self._db.execute(
+                f"UPDATE writes SET state = ?, reason = ?, overtaken = ?, {_LEAVE} WHERE id = ?",
+                (new_state, reason, BY_ITS_CALLER, write_id),
+            )
+        self._db.execute(
+            f"UPDATE writes SET overtaken = {BY_ANOTHER_CALLER} WHERE resource = :resource AND id < :id"
+            f" AND overtaken = {BY_NOBODY} AND place IN ({_FREE}, {_ASIDE}, {_HELD}, {_BEHIND}, {_OUT})",
+            values,
+        )
+        if rows and landing.caller is not None:
+            self._line_up(landing.resource, landing.caller)
+        return settled
+
+    def has_backlog(self, resource: int) -> bool:
+        query = f"SELECT 1 FROM writes WHERE {_FIRSTS} LIMIT 1"
+        return bool(self._db.execute(query, {"resource": resource}).fetchall())
+
+    def release(self, resource: int, count: int) -> None:
+        """Lets some held writes go beside those of other callers. One that then fails is held again."""
+        self._db.execute(
+            f"UPDATE writes SET place = {_FREE} WHERE id IN"
+            f" (SELECT id FROM writes WHERE {_AT_RESOURCE} AND place = {_HELD} ORDER BY id LIMIT :count)",
+            {"resource": resource, "count": count},
+        )
+
+    def regroup(self, route: str, rule: int, resource_at: Callable[[bytes, bytes], int]) -> None:
+        """Gives a route's writes the resources that their targets stand for, if its rule has changed."""
+        if self._db.execute("SELECT 1 FROM rules WHERE route = ? AND rule = ?", (route, rule)).fetchall():
+            return
+        self._db.execute("REPLACE INTO rules VALUES (?, ?)", (route, rule))
+        if not self._db.execute("SELECT 1 FROM tallies WHERE route = ? AND ordered", (route,)).fetchall():
+            return
+        self._db.create_function("resource_at", 2, resource_at)
+        self._db.execute(
+            "UPDATE writes SET resource = resource_at(host, target) WHERE route = ? AND resource IS NOT NULL",
+            (route,),
+        )
+        # Lines may have joined or parted, so every place is worked out anew.
+        line = f"resource = w.resource AND caller = w.caller AND state = '{WAITING}'"
+        place = (
+            f"CASE WHEN state != '{WAITING}' THEN {_OUT}"
+            f" WHEN id > (SELECT min(id) FROM writes WHERE {line}) THEN {_BEHIND}"
+            f" WHEN faults THEN {_ASIDE} WHEN place = {_FREE} THEN {_FREE} ELSE {_HELD} END"
+        )
+        self._db.execute(
+            f"UPDATE writes AS w SET place = {place} WHERE resource IS NOT NULL AND place != {place}"
+        )
+        oldest = f"(SELECT min(id) FROM writes WHERE {_FIRSTS.replace(':resource', 'w.resource')})"
+        self._db.execute(
+            f"UPDATE writes AS w SET place = {_FREE + _HELD} - place WHERE resource IS NOT NULL"
+            f" AND place IN ({_FREE}, {_HELD}) AND (place = {_FREE}) != (id = {oldest})"
+        )
+
+    def bury(self, route: str, older_than: float, reason: str) -> int:
+        rows = self._db.execute(
+            f"UPDATE writes SET state = ?, reason = ?, {_LEAVE} WHERE id IN (SELECT id FROM writes"
+            " WHERE route = ? AND state = ? AND since < ? LIMIT ?) RETURNING resource, caller",
             (DEAD, reason, route, WAITING, older_than, CHUNK),
         ).fetchall()
-        for resource in {resource for (resource,) in rows}:
-            self._line_up(resource, now)
+        for resource, caller in set(rows):
+            self._line_up(resource, caller)
         return len(rows)
 
     def listed(self, selection: Selection, after: int, limit: int) -> list[Write]:
@@ -159,41 +266,42 @@ class Ledger:
         query = f"SELECT {_COLUMNS}, x'' FROM writes WHERE {' AND '.join(conditions)} ORDER BY id LIMIT ?"
         return [_write(row) for row in self._db.execute(query, (*values, limit))]
 
-    def retry(self, writes: Iterable[Write], now: float) -> None:
-        for write in writes:
-            self._db.execute(
-                "UPDATE writes SET state = :waiting, since = :now, due = :now WHERE id = :id",
-                {"waiting": WAITING, "now": now, "id": write.id},
-            )
-            self._line_up(write.resource, now, write.id)
+    def retry(self, write: Write, now: float) -> None:
+        self._db.execute(
+            f"UPDATE writes SET state = '{WAITING}', since = :now, faults = 0, failed_at = NULL,"
+            f" place = :place, due = CASE WHEN state != '{WAITING}' OR due IS NOT NULL THEN :now END"
+            " WHERE id = :id",
+            {"now": now, "place": _FREE if write.resource is None else _BEHIND, "id": write.id},
+        )
+        self._line_up(write.resource, write.caller, write.id)
 
-    def drop(self, writes: Iterable[Write], now: float) -> None:
-        for write in writes:
-            self._db.execute("DELETE FROM writes WHERE id = ?", (write.id,))
-            self._line_up(write.resource, now)
+    def _holds(self, resource: int) -> bool:
+        return bool(
+            self._db.execute("SELECT 1 FROM writes WHERE resource = ? LIMIT 1", (resource,)).fetchall()
+        )
 
-    def _resource_now(self, write: Write) -> int | None:
-        """A write may have been regrouped while it was being delivered."""
-        if write.resource is None:
-            return None
-        rows = self._db.execute("SELECT resource FROM writes WHERE id = ?", (write.id,)).fetchall()
-        return int(rows[0][0]) if rows else write.resource
-
-    def _line_up(self, resource: int | None, now: float, changed: int = 0) -> None:
-        """Restores the rule above. One change can have upset only that write and the first two."""
+    def _line_up(self, resource: int | None, caller: int, changed: int = 0) -> None:
+        """Restores the rule above. One change can have upset only that write and its line's first two."""
         if resource is None:
             return
-        line = "SELECT id FROM writes WHERE resource = :resource AND state = :waiting ORDER BY id"
+        values = {"resource": resource, "caller": caller, "changed": changed}
+        line = f"SELECT id FROM writes WHERE {_LINE} ORDER BY id"
         self._db.execute(
-            f"UPDATE writes SET due = CASE WHEN due IS NULL THEN :now END"
+            f"UPDATE writes SET place = CASE WHEN place != {_BEHIND} THEN {_BEHIND}"
+            f" WHEN faults THEN {_ASIDE} ELSE {_HELD} END"
             f" WHERE id IN (SELECT id FROM ({line} LIMIT 2) UNION SELECT :changed)"
-            f" AND state = :waiting AND (due IS NULL) = (id = ({line} LIMIT 1))",
-            {"resource": resource, "waiting": WAITING, "now": now, "changed": changed},
+            f" AND +state = '{WAITING}' AND (place = {_BEHIND}) = (id = ({line} LIMIT 1))",
+            values,
+        )
+        self._db.execute(
+            f"UPDATE writes SET place = {_FREE} WHERE place = {_HELD}"
+            f" AND id = (SELECT min(id) FROM writes WHERE {_FIRSTS})",
+            values,
         )
 
 
 def _write(row: tuple[Any, ...]) -> Write:
-    write_id, route, resource, *figures, method, target, host, headers, body = row
+    write_id, route, resource, caller, *figures, method, target, host, headers, body = row
     request = Request(method, target, host, Headers(headers), body)
     request.declares_body = method != b"DELETE" or bool(body)
-    return Write(write_id, route, resource, request, *figures)
+    return Write(write_id, route, resource, caller, request, *figures)

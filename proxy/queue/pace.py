@@ -20,6 +20,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.rate = _START
+        self.paused_until = -NEVER
         self._next = -NEVER
         self._slowed_at = -NEVER
         self._streak = 0
@@ -50,4 +51,5 @@ class Pace:
         self.rate = min(self.rate, _START)
 
     def pause(self, until: float) -> None:
+        self.paused_until = max(self.paused_until, until)
         self._next = max(self._next, until)

@@ -23,10 +23,11 @@ from proxy.messages import (
 )
 from proxy.messages.kept_bodies import Held
 from proxy.messages.reasons import BAD_REQUEST, OVERLOADED, TIMEOUT
-from proxy.queue.order import Arrival
+from proxy.queue.direct_writes import patience
 from proxy.queue.outbox import Outbox
 from proxy.queue.resources import Resources
-from proxy.queue.writes import SUPERSEDED, WAITING, Write
+from proxy.queue.turns import Turn
+from proxy.queue.writes import BY_ITS_CALLER, DEAD, OVERTAKEN, SUPERSEDED, Write
 from proxy.stages.fallback.chain import labelled
 from proxy.stages.fallback.counts import Counts
 from proxy.stages.timeout import Timeout
@@ -58,14 +59,15 @@ class Enqueue:
     ) -> None:
         self._methods = step.answered_methods
         self._always = step.always
-        self._route = route.name
+        self._quotes_key = step.queue is not None and step.queue.quote_key
+        self._route = route
         self._resources = resources
         self._largest_body = largest_body
         self._outbox = outbox
         self._counts = counts
         self._allowance = allowance
         self._untried = Timeout(route.timeout, self._store_untried, clock).handle
-        self._arrivals: dict[Call, Arrival] = {}
+        self._clock = clock
 
     def around(self, chain: Handler) -> Handler:
         return partial(self._handle, chain)
@@ -95,18 +97,26 @@ class Enqueue:
 
     async def _write(self, chain: Handler, request: Request, call: Call) -> Outcome:
         if not request.headers.get(b"idempotency-key"):
-            key = str(uuid.uuid4()).encode()
+            key = (f'"{uuid.uuid4()}"' if self._quotes_key else str(uuid.uuid4())).encode()
             request = request.replace(headers=request.headers.set(b"Idempotency-Key", key))
-        order = self._outbox.order
-        arrival = self._arrivals[call] = order.arrive(self._route, request, self._resources.of(request))
+            call.idempotency_key = key
+        outbox, route = self._outbox, self._route.name
+        arrival = outbox.arrivals[call, route] = outbox.arrive(route, self._resources, request, call)
         try:
-            untried = self._always or await self._outbox.is_behind(arrival.resource)
-            return await (self._untried if untried else chain)(request, call)
+            seconds = None if self._always else patience(self._route, call, self._clock())
+            turn = await outbox.turn_of(arrival, self._resources, seconds)
+            if turn is Turn.REFUSE:
+                self._counts.writes["too_fast"] += 1
+                detail = (
+                    "The write was not queued: those before it to this target come faster than they can go"
+                )
+                return Failure(OVERLOADED, detail, retry_after=_RETRY_AFTER)
+            return await (chain if turn is Turn.GO else self._untried)(request, call)
         except StoreError as error:
             return self._refuse(error)
         finally:
-            del self._arrivals[call]
-            order.leave(arrival)
+            del outbox.arrivals[call, route]
+            outbox.order.leave(arrival)
 
     async def _store_untried(self, request: Request, call: Call) -> Outcome:
         reason = ALWAYS if self._always else BEHIND
@@ -120,19 +130,22 @@ class Enqueue:
 
     async def _store(self, request: Request, call: Call, reason: str) -> Outcome:
         assert isinstance(request.body, bytes)
-        arrival = self._arrivals[call]
+        arrival = self._outbox.arrivals[call, self._route.name]
         headers = request.headers.without(b"expect", b"x-sidefuse-max-attempts")
         size = _ROW_OVERHEAD + len(request.target) + len(request.host) + len(headers.raw) + len(request.body)
         now = self._outbox.wall_time()
         request = request.replace(headers=headers)
-        write = Write(arrival.id, self._route, arrival.resource, request, size, now, now)
-        write.state = SUPERSEDED if arrival.is_overtaken else WAITING
-        write.reason = reason
+        write = Write(arrival.id, arrival.route, arrival.resource, arrival.caller, request, size, now, now)
+        write.reason, write.overtaken = reason, arrival.overtaken
+        if arrival.overtaken == BY_ITS_CALLER:
+            write.state, write.reason = (SUPERSEDED, reason) if arrival.is_replaced else (DEAD, OVERTAKEN)
         try:
-            await self._outbox.queue.add(write, now)
+            await self._outbox.queue.add(write)
         except StoreError as error:
             return self._refuse(error)
         self._counts.writes["accepted"] += 1
+        if write.state == DEAD:
+            self._outbox.note_overtaken(write.route, 1)
         receipt = {"id": str(write.id), "state": write.state, "idempotency_key": write.key}
         return Response(202, _ACCEPTED, json.dumps(receipt).encode() + b"\n")
 

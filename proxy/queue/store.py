@@ -83,7 +83,7 @@ class Queue:
                 on_failure()
                 await asyncio.sleep(_RETRY_GAP)
 
-    async def add(self, write: Write, due: float) -> None:
+    async def add(self, write: Write) -> None:
         if self._stored_size + self._incoming_size + write.size > self.max_size:
             self._report("the queue is full")
             raise QueueFull("the queue is full")
@@ -91,7 +91,7 @@ class Queue:
         def store(ledger: Ledger) -> bool:
             if not self._take_disk(write.size):
                 return False
-            ledger.add(write, due)
+            ledger.add(write)
             return True
 
         def count(sign: int) -> None:

@@ -4,40 +4,28 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Final
-from urllib.parse import unquote
+from urllib.parse import quote
 
 from proxy.messages import Request
+from proxy.messages.harmless import masked_headers, masked_target
 
 WAITING: Final = "waiting"
 DEAD: Final = "dead"
 SUPERSEDED: Final = "superseded"
 STATES: Final = (WAITING, DEAD, SUPERSEDED)
 
-MASK: Final = "***"
+# Why a write is a dead letter, beside the outcomes of a delivery.
+EXPIRED: Final = "expired"
+NO_QUEUE: Final = "no_queue"
+OVERTAKEN: Final = "overtaken"
+TOO_LARGE: Final = "too_large"
 
-# Any other header may be somebody's credential.
-_HARMLESS: Final = frozenset(
-    {
-        "accept",
-        "accept-language",
-        "content-encoding",
-        "content-language",
-        "content-type",
-        "idempotency-key",
-        "if-match",
-        "traceparent",
-        "tracestate",
-        "user-agent",
-        "x-correlation-id",
-        "x-request-id",
-    }
-)
-# A name is suspect wherever it holds one of these, but for everyday words such as author and design.
-_SECRET_NAME: Final = re.compile(
-    r"auth(?!or(?!i[sz]))|credential|jwt|key(?!word)|pass(?!enger|age)|pwd|secret|session|token"
-    r"|signature|(?<!as)(?<!de)sig",
-    re.IGNORECASE,
-)
+# Whose later write to the same target has landed first.
+BY_NOBODY: Final = 0
+BY_ANOTHER_CALLER: Final = 1
+BY_ITS_CALLER: Final = 2
+
+_NOT_UTF_8: Final = re.compile("[\udc80-\udcff]+")
 
 
 @dataclass(slots=True)
@@ -46,7 +34,8 @@ class Write:
 
     id: int
     route: str
-    resource: int | None  # Writes that share one keep their order. A POST has none.
+    resource: int | None  # Stands for its target. A POST has none, and so no place in any order.
+    caller: int
     request: Request
     size: int
     accepted: float
@@ -54,30 +43,42 @@ class Write:
     state: str = WAITING
     attempts: int = 0
     reason: str = ""  # Why it was queued, or how its last delivery ended.
+    failed_at: float | None = None
+    faults: int = 0  # How often it has failed while other calls succeeded.
+    overtaken: int = BY_NOBODY
 
     @property
     def key(self) -> str:
-        return (self.request.headers.get(b"idempotency-key") or b"").decode("latin-1")
+        return _text(self.request.headers.get(b"idempotency-key") or b"")
 
-    def masked_target(self, also_shown: Container[str] = ()) -> str:
-        """With the values masked of those query parameters that are named like a credential."""
-        path, mark, query = self.request.target.decode("latin-1").partition("?")
-        return path + mark + "&".join(_masked_parameter(each, also_shown) for each in query.split("&"))
+    def shown_target(self, also: Container[str] = ()) -> str:
+        """As UTF-8. Any other byte is escaped, which means the same in a URL."""
+        target = self.request.target.decode(errors="surrogateescape")
+        return masked_target(
+            _NOT_UTF_8.sub(lambda odd: quote(odd[0], errors="surrogateescape"), target), also
+        )
 
-    def masked_headers(self, also_shown: Container[str] = ()) -> dict[str, str]:
-        """Names are in lower case."""
-        shown = {}
-        for spelling, _ in self.request.headers.items():
-            name = spelling.decode().lower()
-            value = (
-                self.request.headers.get(name.encode()) if name in _HARMLESS or name in also_shown else None
-            )
-            shown[name] = MASK if value is None else value.decode("latin-1")
-        return shown
+    def shown_headers(self, also: Container[str] = ()) -> dict[str, str]:
+        shown = masked_headers(self.request.headers, also)
+        return {name: _text(value.encode("latin-1")) for name, value in shown.items()}
 
 
-def _masked_parameter(parameter: str, also_shown: Container[str]) -> str:
-    spelling, equals, _ = parameter.partition("=")
-    name = unquote(spelling)
-    is_secret = equals and name not in also_shown and _SECRET_NAME.search(name)
-    return f"{spelling}={MASK}" if is_secret else parameter
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """A write that its upstream has applied, or may have, and what that means for earlier ones."""
+
+    id: int
+    resource: int
+    caller: int | None = None  # Whose earlier writes must not follow it. Anyone else's are only marked.
+    replaces_on: tuple[str, ...] = ()  # The routes whose writes it provably replaces.
+
+    def replaces(self, route: str, method: bytes) -> bool:
+        """A MOVE or a COPY changes more than its target, so nothing replaces one."""
+        return route in self.replaces_on and method in (b"PUT", b"PATCH", b"DELETE")
+
+
+def _text(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")

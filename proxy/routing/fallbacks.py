@@ -13,7 +13,7 @@ from proxy.config.policy import Policy
 from proxy.config.route import RouteSettings
 from proxy.messages import Allowance, Handler
 from proxy.queue.delivery import Courier, ToBroker, ToUpstream
-from proxy.queue.direct_writes import Overtake
+from proxy.queue.direct_writes import Observe, Overtake
 from proxy.queue.outbox import Outbox
 from proxy.queue.relay import Plan
 from proxy.queue.resources import Resources
@@ -71,7 +71,9 @@ class Fallbacks:
         handler = guarded
         if outbox is not None:
             resources = survey.resources[route.name] = Resources(route, upstream, guarded)
-            handler = Overtake(resources, outbox, handler).handle
+            handler = Overtake(route, resources, outbox, handler, clock).handle
+            if (queued := survey.queued.get(route.name)) and queued.publish is None:
+                handler = Observe(outbox.evidence[route.name], outbox, handler).handle
 
         steps = []
         enqueue = None

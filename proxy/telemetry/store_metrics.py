@@ -44,6 +44,8 @@ _QUEUED_ROUTES: list[Family[_QueuedRoute]] = [
            lambda route: list(route.counts.writes.items())),
     Family("queue_deliveries_total", "counter", "result", "How deliveries of queued writes ended.",
            lambda route: list(route.counts.deliveries.items())),
+    Family("queue_out_of_order_total", "counter", "", "Deliveries that may have landed over a later write.",
+           lambda route: [(route.counts.out_of_order,)]),
     Family("queue_depth", "gauge", "", "Writes that wait to be delivered.",
            lambda route: [(route.tallies[WAITING].writes,)]),
     Family("queue_oldest_seconds", "gauge", "", "How long the oldest of them has waited.",

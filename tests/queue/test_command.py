@@ -41,6 +41,20 @@ async def test_an_operator_lists_drops_and_retries_dead_letters(with_dead_letter
     assert sorted(each.head.target[:2] for each in upstream.requests[3:]) == [b"/0", b"/2"]
 
 
+async def test_a_retry_of_all_skips_what_would_undo_a_later_write_unless_told(administered, raw_origin):
+    upstream = await raw_origin(400, 200)
+    running = await administered(upstream, queue_route("on: always"), WITH_TOKEN + QUEUE_FILE)
+    for _ in range(2):
+        await running.call("PATCH", "/a;jsessionid=hunter2?code=hunter2&pw=hunter2&otp=hunter2&page=2")
+    await until(lambda: depth(running) == 0)
+    (write,) = json.loads((await running.command("queue", "list", "--json")).stdout)["writes"]
+    assert write["target"] == "/a;jsessionid=***?code=***&pw=***&otp=***&page=2"
+    assert (write["reason"], write["overtaken_by"]) == ("400", "same_caller")
+    assert "skipped 1 write that would undo" in (await running.command("queue", "retry", "--all")).stdout
+    assert (await running.command("queue", "retry", "--all", "--overtaken")).stdout.startswith("1 write will")
+    await until(lambda: metric(running, "sidefuse_queue_out_of_order_total") == 1)
+
+
 async def test_a_change_that_does_not_say_which_writes_changes_nothing(with_dead_letters):
     running, _, ids = with_dead_letters
     for query, status in {

@@ -4,6 +4,7 @@ import asyncio
 import resource
 import shutil
 import sqlite3
+import tarfile
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +17,11 @@ from support.command import sidefuse
 from support.proxies import on_free_ports, policy_text
 from support.servers import sidecar_process
 from support.stores import QUEUE_FILE, depth, outbox_of, queue_route, stored
-from support.wire import Wire, until
+from support.wire import Wire, response, until
 
 FORMAT_1 = Path(__file__).with_name("format-1.sql")
+# The file and its log as release 0.1.0 left them when it was killed.
+WRITTEN_BY_0_1_0 = Path(__file__).with_name("format-1.tar.xz")
 
 
 def make_database(path, script):
@@ -40,7 +43,9 @@ async def test_a_file_of_format_1_opens_whole(proxy, raw_origin, tmp_path):
         (b"PUT", "waiting", "key-3"),
         (b"DELETE", "waiting", "key-4"),
     ]
-    assert (await running.call("PATCH", "/items/7")).header("X-Sidefuse-Reason") == "behind"
+    assert (await running.call("PATCH", "/items/7", {"Host": "shop.test"})).header(
+        "X-Sidefuse-Reason"
+    ) == "behind"
     upstream.play(200)
     await outbox_of(running).retry(Selection())
     await outbox_of(running).retry(Selection(state="waiting"))
@@ -54,10 +59,39 @@ async def test_a_file_of_format_1_opens_whole(proxy, raw_origin, tmp_path):
     assert "key-1" not in delivered
 
 
+@pytest.mark.parametrize("retried", [False, True])
+async def test_the_writes_that_0_1_0_left_keep_their_order_by_path(proxy, raw_origin, tmp_path, retried):
+    with tarfile.open(WRITTEN_BY_0_1_0) as archive:
+        archive.extractall(tmp_path)
+    landed = []
+
+    async def the_earlier_the_slower(wire, request):
+        await wire.rest(request)
+        await asyncio.sleep(0.3 if request.head.target == b"/doc?v=1" else 0)
+        landed.append(request.body.decode())
+        wire.send(response(200))
+
+    upstream = await raw_origin(503)
+    top = QUEUE_FILE + f"\nupstreams: {{shop: {{endpoints: ['{upstream.url}']}}}}"
+    policy = policy_text("shop", queue_route("max_age: 3650d"), top)
+    await (await proxy(policy=policy)).sidecar.abort()
+    running = await proxy(policy=policy)
+    assert [write.state for write in await stored(running)] == ["superseded", "dead", *["waiting"] * 7]
+    answer = await running.call("PUT", "/doc?v=2", {"Host": "shop.test", "Authorization": "ann"}, b"6")
+    assert answer.header("X-Sidefuse-Reason") == "behind"
+    if retried:
+        await outbox_of(running).retry(Selection(state="waiting"))
+    upstream.play(the_earlier_the_slower)
+    await until(lambda: depth(running) == 0)
+    assert [body for body in landed if body in "12345"] == list("12345")
+    assert (landed.index("2") < landed.index("6"), sorted(landed)[6:]) == (True, ["me", "order"])
+    assert [write.state for write in await stored(running)] == ["superseded", "dead"]
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        (FORMAT_1.read_text() + "PRAGMA user_version = 2;", "has format 2, and this release reads up to 1"),
+        (FORMAT_1.read_text() + "PRAGMA user_version = 3;", "has format 3, and this release reads up to 2"),
         ("CREATE TABLE theirs (a);", "is another program's database"),
         (None, "file is not a database"),
     ],

@@ -1,12 +1,8 @@
-"""The pace and order of redelivery, on virtual time."""
+"""The pace of redelivery, on virtual time."""
 
 import asyncio
-import json
 from collections import Counter
 from itertools import pairwise
-
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from proxy.messages import NO_HEADERS, Headers, Response
 from proxy.queue.ledger import Selection
@@ -90,7 +86,9 @@ def test_a_write_that_always_fails_holds_up_no_other_and_expires():
         async def upstream(request, call):
             return Response(500 if request.body == b"poison" else 200, NO_HEADERS)
 
-        route = queue_route("on: always", "max_age: 2m", "backoff: {initial: 1s, max: 1m}")
+        route = queue_route(
+            "on: always", "max_age: 2m", "max_failures: off", "backoff: {initial: 1s, max: 1m}"
+        )
         async with offline(upstream, route) as running:
             await running.call("POST", "/", body=b"poison")
             await fill(running, 200)
@@ -102,51 +100,5 @@ def test_a_write_that_always_fails_holds_up_no_other_and_expires():
             await outbox_of(running).retry(Selection())
             await asyncio.sleep(60)
             assert depth(running) == 1  # Its age counts anew.
-
-    on_virtual_time(check())
-
-
-writes = st.tuples(
-    st.sampled_from(["PUT", "PUT", "PATCH", "DELETE"]),  # DELETE is not queued, so it can overtake.
-    st.sampled_from(["/a", "/a", "/b"]),
-    st.integers(0, 8),  # Tenths of a second after the one before.
-    st.lists(
-        st.tuples(st.sampled_from([503, 503, 503, 400]), st.integers(0, 12)), max_size=3
-    ),  # Its failures.
-)
-
-
-@settings(max_examples=150)
-@given(st.lists(writes, min_size=2, max_size=10))
-def test_no_accepted_write_is_lost_and_none_is_delivered_over_a_later_one(script):
-    failures = [list(each[3]) for each in script]
-    applied = {"/a": [], "/b": []}
-
-    async def upstream(request, call):
-        number = int(request.body)
-        if failures[number]:
-            status, tenths = failures[number].pop()
-            await asyncio.sleep(tenths / 10)
-            return Response(status, NO_HEADERS)
-        applied[request.target.decode()].append(number)
-        return Response(200, NO_HEADERS)
-
-    async def check():
-        async with offline(upstream, queue_route("methods: [PUT, PATCH]")) as running:
-            calls = []
-            for number, (method, path, tenths, _) in enumerate(script):
-                await asyncio.sleep(0.01 + tenths / 10)
-                calls.append(asyncio.create_task(running.call(method, path, body=b"%d" % number)))
-            answers = await asyncio.gather(*calls)
-            await drained(running)
-            await outbox_of(running).retry(Selection())
-            await drained(running)
-            kept = {str(write.id): write.state for write in await stored(running)}
-        for number, answer in enumerate(answers):
-            if answer.status == 202:
-                state, done = kept.get(json.loads(answer.body)["id"]), applied[script[number][1]]
-                assert (number in done) == (state is None)
-                assert state != "superseded" or max(done) > number
-        assert all(numbers == sorted(set(numbers)) for numbers in applied.values())
 
     on_virtual_time(check())

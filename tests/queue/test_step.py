@@ -109,12 +109,12 @@ async def test_a_refused_write_is_a_dead_letter_until_retried(proxy, raw_origin,
     await running.call("POST")
     await until(lambda: metric(running, "sidefuse_queue_dead_letters", state="dead") == 1)
     assert [(write.state, write.reason) for write in await stored(running)] == [("dead", reason)]
-    assert await outbox_of(running).retry(Selection()) == 1
+    assert await outbox_of(running).retry(Selection()) == (1, 0)
     await until(lambda: depth(running) == 0)
     assert (len(upstream.requests), await stored(running)) == (3, [])
 
 
-async def test_a_write_queues_behind_a_waiting_one_to_its_path(proxy, raw_origin):
+async def test_a_write_queues_behind_a_waiting_one_to_its_target(proxy, raw_origin):
     upstream = await raw_origin(503, 503, 200)
     running = await proxy(upstream, queue_route(HELD), QUEUE_FILE)
     await running.call("PUT", "/a", body=b"1")
@@ -141,7 +141,7 @@ async def test_a_write_that_a_later_one_overtook_while_it_ran_is_never_delivered
     await running.call("PUT", body=b"new")
     overtaken.set()
     assert (await first).json()["state"] == "superseded"
-    assert await outbox_of(running).retry(Selection()) == 0
+    assert await outbox_of(running).retry(Selection()) == (0, 0)
     assert (await states(running), len(upstream.requests)) == ([("PUT", "superseded")], 2)
 
 

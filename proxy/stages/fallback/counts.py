@@ -5,5 +5,6 @@ class Counts:
     def __init__(self) -> None:
         self.lookups = dict.fromkeys(("hit", "miss", "error"), 0)
         self.kept_shared = self.kept_per_caller = self.not_kept = 0
-        self.writes = dict.fromkeys(("accepted", "full", "too_large", "error"), 0)
+        self.writes = dict.fromkeys(("accepted", "full", "too_large", "too_fast", "error"), 0)
         self.deliveries = dict.fromkeys(("delivered", "failed", "dead"), 0)
+        self.out_of_order = 0
