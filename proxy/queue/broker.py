@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from hashlib import sha256
 from typing import Any, Final
 from weakref import WeakValueDictionary
@@ -10,12 +11,14 @@ from weakref import WeakValueDictionary
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, DeliveryError, PublishError
+from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from yarl import URL
 
 from proxy.config.fallback import PublishSettings
 from proxy.messages.harmless import MASK
-from proxy.messages.reasons import CONNECT, RESET, TIMEOUT
-from proxy.queue.writes import Write
+from proxy.messages.reasons import CONNECT, RESET
+from proxy.queue.writes import TOO_LARGE, Write
+from proxy.timing import TimeLimit
 
 log = logging.getLogger(__name__)
 
@@ -23,39 +26,69 @@ log = logging.getLogger(__name__)
 for library in ("aio_pika", "aiormq"):
     logging.getLogger(library).setLevel(logging.CRITICAL)
 
-_TIMEOUT: Final = 10.0
+BLOCKED: Final = "blocked"
+
+_CONNECT_TIMEOUT: Final = 10.0
+_OVERDUE_AFTER: Final = 2.0
+_HEARTBEAT: Final = 10  # A connection that is silent for three of these is given up.
 _SHORT_STRING: Final = 255  # The longest property that AMQP can carry.
+_SIZE_LIMIT: Final = re.compile(r"message size \d+ is larger than (?:configured )?max size (\d+)")
 _FAULTS: Final = (AMQPError, ChannelInvalidStateError, OSError, EOFError, RuntimeError)
 
 
+class _Socket(TransportFactory):
+    """Takes whatever is written, or the library would give up on a broker that reads nothing for a while.
+
+    It holds no more than the deliveries under way.
+    """
+
+    writer: asyncio.StreamWriter | None = None
+
+    async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
+        reader, writer = await factory.create(url, **options)
+        writer.transport.set_write_buffer_limits(1 << 30)
+        self.writer = writer
+        return reader, writer
+
+    def abort(self) -> None:
+        if self.writer is not None:
+            self.writer.transport.abort()
+
+
 class Broker:
+    """Waits for a confirmation for as long as the connection lives.
+
+    A broker that is short of memory or disk stops reading, and takes what was sent once that is over.
+    To give up on the message or the connection would only send it a second copy.
+    """
+
     def __init__(self, settings: PublishSettings) -> None:
         self._settings = settings
-        self._connection: AbstractConnection | None = None
+        self._connection: tuple[AbstractConnection, _Socket] | None = None
         self._channel: AbstractChannel | None = None
         self._connecting = asyncio.Lock()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._overdue: set[int] = set()
         self._fault = ""
         self._closed = False
 
     async def publish(self, write: Write) -> str | None:
         """None if the broker confirmed the message, or else the reason why not."""
+        if self._overdue:
+            return BLOCKED
         channel = None
         # The library tells which message came back unrouted by its id, so two with one key take turns.
         turn = self._turns.setdefault(write.key, asyncio.Lock())
         try:
-            async with asyncio.timeout(_TIMEOUT), turn:
-                channel = await self._open_channel()
-                exchange = await channel.get_exchange(self._settings.exchange, ensure=False)
-                await exchange.publish(self._message(write), self._settings.routing_key, mandatory=True)
+            async with turn:
+                async with TimeLimit(_CONNECT_TIMEOUT):
+                    channel = await self._open_channel()
+                await self._send(channel, write)
         except PublishError:
             return self._failed("unroutable", "no queue is bound to that exchange and routing key")
         except DeliveryError:
             return self._failed("refused", "the broker refused the message; its queue may be full")
-        except TimeoutError:
-            if channel is self._channel:
-                self._channel = None
-            return self._failed(TIMEOUT if channel else CONNECT, "the broker did not answer in time")
         except (*_FAULTS, asyncio.CancelledError) as error:
             # The library also cancels what is waiting on a connection that it loses.
             task = asyncio.current_task()
@@ -63,6 +96,9 @@ class Broker:
                 raise
             if channel is self._channel:
                 self._channel = None
+            # One message over the limit closes the channel, and all that wait on it get that error.
+            if (limit := _SIZE_LIMIT.search(str(error))) and write.request.length > int(limit[1]):
+                return TOO_LARGE
             return self._failed(RESET if channel else CONNECT, str(error) or type(error).__name__)
         self._fault = ""
         return None
@@ -71,21 +107,41 @@ class Broker:
         self._closed = True
         await self._disconnect()
 
+    async def _send(self, channel: AbstractChannel, write: Write) -> None:
+        timer = asyncio.get_running_loop().call_later(_OVERDUE_AFTER, self._note_overdue, write.id)
+        try:
+            exchange = await channel.get_exchange(self._settings.exchange, ensure=False)
+            await exchange.publish(self._message(write), self._settings.routing_key, mandatory=True)
+        finally:
+            timer.cancel()
+            self._overdue.discard(write.id)
+
+    def _note_overdue(self, write_id: int) -> None:
+        self._overdue.add(write_id)
+        self._failed(BLOCKED, "the broker confirms nothing; it may have a memory or disk alarm")
+
     async def _disconnect(self) -> None:
-        connection, self._connection, self._channel = self._connection, None, None
-        if connection is not None:
+        if self._connection is None:
+            return
+        (connection, socket), self._connection, self._channel = self._connection, None, None
+        cut = asyncio.get_running_loop().call_later(1, socket.abort)  # A blocked broker says no goodbye.
+        try:
             with contextlib.suppress(*_FAULTS):
-                async with asyncio.timeout(1):
-                    await connection.close()
+                await connection.close()
+        finally:
+            cut.cancel()
+            socket.abort()
 
     async def _open_channel(self) -> AbstractChannel:
         async with self._connecting:
             if self._channel is None or self._channel.is_closed:
                 await self._disconnect()
+                url = URL(self._settings.url.get_secret_value())
+                url = url.update_query(heartbeat=url.query.get("heartbeat", _HEARTBEAT))
+                connection, socket = aio_pika.Connection(url), _Socket()
+                connection.kwargs["transport_factory"] = socket
                 # Held from before it connects, so that one that fails is closed too.
-                connection = self._connection = aio_pika.Connection(
-                    URL(self._settings.url.get_secret_value())
-                )
+                self._connection = connection, socket
                 await connection.connect()
                 if self._closed:  # By a reload, while this delivery was under way.
                     await connection.close()

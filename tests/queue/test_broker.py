@@ -1,6 +1,7 @@
 """Queued writes that go to a real RabbitMQ, and a sidecar that is killed again and again."""
 
 import asyncio
+import os
 import random
 import sqlite3
 import uuid
@@ -11,18 +12,25 @@ import pytest
 from aiohttp import web
 
 from support.servers import Gate, running_rabbitmq, sidecar_process
-from support.stores import QUEUE_FILE, depth, queue_route, stored
+from support.stores import QUEUE_FILE, depth, metric, queue_route, stored
 from support.wire import Wire, until
 
 aio_pika = pytest.importorskip("aio_pika")
 
 pytestmark = [pytest.mark.xdist_group("rabbitmq"), pytest.mark.timeout(300)]
 
+ALARM_SECONDS = float(os.environ.get("SIDEFUSE_ALARM_SECONDS", "4"))
+
 
 @pytest.fixture(scope="module")
-def rabbitmq(tmp_path_factory):
-    with running_rabbitmq(tmp_path_factory.mktemp("rabbitmq")) as port:
-        yield port
+def broker(tmp_path_factory):
+    with running_rabbitmq(tmp_path_factory.mktemp("rabbitmq")) as server:
+        yield server
+
+
+@pytest.fixture
+def rabbitmq(broker):
+    return broker.port
 
 
 @pytest.fixture
@@ -40,6 +48,12 @@ async def taken(queue):
     while message := await queue.get(no_ack=True, fail=False):
         messages.append(message)
     return messages
+
+
+async def emptied(running):
+    async with asyncio.timeout(90):
+        while depth(running):
+            await asyncio.sleep(0.02)
 
 
 async def failing_with(running, reason):
@@ -70,6 +84,10 @@ async def test_a_write_is_published_with_its_key_and_without_credentials(
         "idempotency-key": message.message_id,
         "x-request-id": "r",
         "x-tenant": "a",
+        "via": "1.1 sidefuse",
+        "x-forwarded-for": "127.0.0.1",
+        "x-forwarded-host": upstream.requests[0].header("Host"),
+        "x-forwarded-proto": "http",
     }
     assert len(upstream.requests) == 1
 
@@ -89,6 +107,70 @@ async def test_writes_wait_until_a_queue_has_taken_them(proxy, rabbitmq, channel
     await queue.bind(exchange, "late")
     await until(lambda: depth(running) == 0)
     assert [len(message.message_id) for message in await taken(queue)] == [64]
+
+
+async def test_a_target_and_its_headers_arrive_as_they_were_written(proxy, rabbitmq, channel):
+    queue = await channel.declare_queue("text")
+    publish = f"publish: {{url: '{url(rabbitmq)}', routing_key: text, headers: [X-Name], parameters: [q]}}"
+    running = await proxy("http://upstream.test", queue_route("on: always", publish), QUEUE_FILE)
+    wire = await running.connect()
+    head = "POST /café/%C3%A9/\udce9;sid=1?q=☕&pw=1 HTTP/1.1\r\nHost: a\r\nX-Name: Zoë\r\nIdempotency-Key: é"
+    wire.send(head.encode(errors="surrogateescape") + b"\r\nContent-Length: 0\r\n\r\n")
+    await until(lambda: metric(running, "sidefuse_queue_deliveries_total", result="delivered"))
+    (message,) = await taken(queue)
+    assert message.headers["target"] == "/café/%C3%A9/%E9;sid=***?q=☕&pw=***"
+    assert (message.headers["x-name"], message.message_id) == ("Zoë", "é")
+
+
+async def test_a_message_over_the_brokers_limit_is_a_dead_letter_and_no_other(proxy, rabbitmq, channel):
+    queue = await channel.declare_queue("sizes")
+    publish = f"publish: {{url: '{url(rabbitmq)}', routing_key: sizes}}"
+    running = await proxy("http://upstream.test", queue_route("on: always", publish), QUEUE_FILE)
+    sizes = [*range(40), 1_000_001, 1_000_000, *range(40, 60)]
+    await asyncio.gather(*[running.call("POST", body=bytes(size)) for size in sizes])
+    await emptied(running)
+    assert [(write.state, write.reason) for write in await stored(running)] == [("dead", "too_large")]
+    assert {len(message.body) for message in await taken(queue)} == set(sizes) - {1_000_001}
+
+
+@pytest.mark.parametrize("size", [10, 900_000])
+async def test_a_memory_alarm_costs_no_connection_and_repeats_no_message(
+    proxy, broker, channel, caplog, size
+):
+    queue = await channel.declare_queue(f"alarm-{size}")
+    async with Gate(broker.port) as gate:
+        publish = f"publish: {{url: '{url(gate.port)}/?heartbeat=2', routing_key: {queue.name}}}"
+        running = await proxy("http://upstream.test", queue_route("on: always", publish), QUEUE_FILE)
+        await asyncio.to_thread(broker.control, "set_vm_memory_high_watermark", "absolute", "1")
+        try:
+            answers = [await running.call("POST", body=bytes(size)) for _ in range(10)]
+            await asyncio.sleep(ALARM_SECONDS)
+            assert depth(running) >= 9
+            assert sum("memory or disk alarm" in getattr(each, "cause", "") for each in caplog.records) == 1
+        finally:
+            await asyncio.to_thread(broker.control, "set_vm_memory_high_watermark", "0.4")
+        await emptied(running)
+        assert gate.connections == 1
+    keys = sorted(answer.json()["idempotency_key"] for answer in answers)
+    assert sorted(message.message_id for message in await taken(queue)) == keys
+
+
+async def test_a_broker_that_is_killed_and_restarted_loses_no_write_and_no_order(proxy, broker):
+    async with await aio_pika.connect(url(broker.port)) as connection:
+        await (await connection.channel()).declare_queue("restarted", durable=True)
+    publish = f"publish: {{url: '{url(broker.port)}', routing_key: restarted}}"
+    running = await proxy("http://upstream.test", queue_route("on: always", publish), QUEUE_FILE)
+    for number in range(60):
+        assert (await running.call("PATCH", body=b"%d" % number)).status == 202
+        if number == 30:
+            await until(lambda: metric(running, "sidefuse_queue_deliveries_total", result="delivered") > 5)
+            broker.kill()
+    await asyncio.to_thread(broker.start)
+    await emptied(running)
+    async with await aio_pika.connect(url(broker.port)) as connection:
+        messages = await taken(await (await connection.channel()).get_queue("restarted"))
+    assert list(dict.fromkeys(int(message.body) for message in messages)) == list(range(60))
+    assert (len(messages) <= 61, await stored(running)) == (True, [])
 
 
 async def test_a_wrong_password_is_logged_without_it(proxy, rabbitmq, caplog):

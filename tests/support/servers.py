@@ -92,13 +92,13 @@ def redis(tmp_path):
 
 @contextmanager
 def running_rabbitmq(folder):
-    """Yields its port."""
+    """Yields the server. Its `control` runs rabbitmqctl."""
     pytest.importorskip("aio_pika")
     # Debian's command on the path is a wrapper that changes to the system's user and folder.
     program = _program("rabbitmq-server", "/usr/lib/rabbitmq/bin")
     port, names_port = free_port(), free_port()
     (folder / "plugins").write_text("[].")
-    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{port}\n")
+    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{port}\nmax_message_size = 1000000\n")
     variables = {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),
@@ -116,8 +116,13 @@ def running_rabbitmq(folder):
     }
     with ExitStack() as servers:
         servers.enter_context(Server([_program("epmd")], names_port, folder, variables))
-        servers.enter_context(Server([program], port, folder, variables))
-        yield port
+        server = servers.enter_context(Server([program], port, folder, variables))
+        command = [_program("rabbitmqctl", "/usr/lib/rabbitmq/bin"), "--silent"]
+        on_loopback = {"RABBITMQ_CTL_ERL_ARGS": "+S 1 -kernel inet_dist_use_interface {127,0,0,1}"}
+        server.control = lambda *arguments: subprocess.check_output(
+            [*command, *arguments], env=variables | on_loopback, text=True, timeout=120
+        )
+        yield server
 
 
 class Gate:
@@ -125,6 +130,7 @@ class Gate:
 
     def __init__(self, port):
         self.is_open = True
+        self.connections = 0
         self.target = port
         self._writers = set()
 
@@ -146,6 +152,7 @@ class Gate:
         if not self.is_open:
             writer.transport.abort()
             return
+        self.connections += 1
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target)
         await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
 
@@ -154,6 +161,7 @@ class Gate:
         with suppress(OSError):
             while (data := await reader.read(1 << 16)) and not writer.is_closing():
                 writer.write(data)
+                await writer.drain()
         self._writers.remove(writer)
         writer.close()
 
