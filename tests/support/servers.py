@@ -19,7 +19,8 @@ from support.proxies import on_free_ports
 class Server:
     """Can be killed and started again on the same port."""
 
-    def __init__(self, command, port, folder, variables=None):
+    def __init__(self, command, port, folder, variables=None, greeting=b""):
+        self._greeting = greeting  # If there is one, the server is ready only once it answers that.
         self.port = port
         self._command = [*map(str, command)]
         self._folder = folder
@@ -40,8 +41,10 @@ class Server:
             )
         deadline = time.monotonic() + 90
         while self._process.poll() is None and time.monotonic() < deadline:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
-                return
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1) as peer:
+                peer.sendall(self._greeting)
+                if not self._greeting or peer.recv(1):
+                    return
             time.sleep(0.01)
         self.kill()
         pytest.fail(f"{self._command[0]} did not start:\n{log.read_text()[-2000:]}")
@@ -116,7 +119,8 @@ def running_rabbitmq(folder):
     }
     with ExitStack() as servers:
         servers.enter_context(Server([_program("epmd")], names_port, folder, variables))
-        server = servers.enter_context(Server([program], port, folder, variables))
+        # While it starts, it opens its port for a moment to see that it is free.
+        server = servers.enter_context(Server([program], port, folder, variables, b"AMQP\0\0\x09\x01"))
         command = [_program("rabbitmqctl", "/usr/lib/rabbitmq/bin"), "--silent"]
         on_loopback = {"RABBITMQ_CTL_ERL_ARGS": "+S 1 -kernel inet_dist_use_interface {127,0,0,1}"}
         server.control = lambda *arguments: subprocess.check_output(
