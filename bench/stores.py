@@ -1,11 +1,15 @@
-"""What the cache and queue fallbacks cost: synced writes, a draining backlog, and answers from memory."""
+"""What the queue costs: synced writes, a draining backlog, and a start with a million writes waiting."""
 
 import os
+import sqlite3
 import time
 import urllib.request
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -19,7 +23,7 @@ from bench.report import machine, progress, table
 from bench.wrk import Load, run_wrk
 
 _BACKLOG = 100_000
-_ROUNDS = 5
+_WAITING = 1_000_000
 _TOKEN = "benchmark"
 
 Rows = Iterator[tuple[str, str]]
@@ -31,20 +35,31 @@ class Sidecar:
     def __init__(self, lab: Lab, peer: Peer, origin: int, route: dict[str, Any]) -> None:
         self._lab = lab
         self._port, self._admin = lab.port(), lab.port()
+        self.queue_file = lab.folder / f"queue-{self._port}.db"
         upstream = {"upstream": f"http://{HOST}:{origin}"}
         policy = {
             "listen": f"{HOST}:{self._port}",
             "admin": {"listen": f"{HOST}:{self._admin}", "token": _TOKEN},
             "log": {"access": "off"},
-            "stores": {"queue": {"path": f"queue-{self._port}.db"}} if "idempotent" in route else {},
+            "stores": {"queue": {"path": self.queue_file.name}} if "idempotent" in route else {},
             "routes": [
                 {"name": "main"} | upstream | route,
                 {"name": "other", "match": {"path": "/other"}} | upstream,
             ],
         }
         file = lab.write(f"policy-{self._port}.yaml", yaml.safe_dump(policy))
-        self.process = lab.start(f"sidefuse-{self._port}", [*peer.program, "run", file], self._port)
+        self._command = [*peer.program, "run", file]
+        self.start()
+
+    def start(self) -> None:
+        self.process = self._lab.start(f"sidefuse-{self._port}", self._command, self._port)
         self.process.wait_for(self._admin)
+
+    def queue_one(self, method: str) -> None:
+        with closing(HTTPConnection(HOST, self._port, timeout=60)) as connection:
+            connection.request(method, "/upload", b"x" * 64)
+            if (status := connection.getresponse().status) != 202:
+                raise Spoiled(f"a write got {status}")
 
     def load(self, path: str, seconds: int, **options: Any) -> Load:
         return run_wrk(self._lab, f"http://{HOST}:{self._port}{path}", seconds, **options)
@@ -110,6 +125,15 @@ def writes(lab: Lab, peer: Peer, origin: int) -> Rows:
             background.result()
 
 
+def puts(lab: Lab, peer: Peer, origin: int) -> Rows:
+    """Unlike a POST, each must find out whether another write is ahead of it."""
+    sidecar = Sidecar(lab, peer, origin, {"idempotent": "key", "fallback": ["queue"]})
+    sidecar.set_breaker("force-open")
+    for connections in (1, 64):
+        load = sidecar.load(f"/{connections}", 3, upload=1024, puts=True, connections=connections)
+        yield f"synced 1 KiB PUTs, {connections} at a time", f"{_rate(load):,.0f}/s, {_times(load)}"
+
+
 def backlog(lab: Lab, peer: Peer, origin: int) -> Rows:
     sidecar = Sidecar(lab, peer, origin, {"idempotent": "key", "fallback": [{"queue": {"on": "always"}}]})
     sidecar.set_breaker("force-open")
@@ -134,28 +158,45 @@ def backlog(lab: Lab, peer: Peer, origin: int) -> Rows:
     )
 
 
-def answers(lab: Lab, peer: Peer, origin: int) -> Rows:
-    routes: dict[str, dict[str, Any]] = {
-        "plain": {},
-        "with a memory cache": {"fallback": ["cache"]},
-        "open circuit, `cache` answers": {"fallback": ["cache"]},
-        "open circuit, `static` answers": {"fallback": [{"static": {"text": "x" * 1024}}]},
-    }
-    sidecars = {name: Sidecar(lab, peer, origin, route) for name, route in routes.items()}
-    rates: dict[str, list[float]] = {name: [] for name in routes}
-    for name, sidecar in sidecars.items():
-        sidecar.load("/small", 1)
-        if name.startswith("open"):
-            sidecar.set_breaker("force-open")
-    for _ in range(_ROUNDS):
-        for name, sidecar in sidecars.items():
-            rates[name].append(_rate(sidecar.load("/small", 1, answer=1024)))
-    for name, each in rates.items():
-        share = median(rate / plain for rate, plain in zip(each, rates["plain"], strict=True))
-        yield name, f"{median(each):,.0f} calls/s, {share:.0%} of plain"
+def start(lab: Lab, peer: Peer, origin: int) -> Rows:
+    """Half are POSTs, and half are PUTs in one line. The upstream is down, so they all stay."""
+    sidecar = Sidecar(lab, peer, lab.port(), {"idempotent": "key", "fallback": [{"queue": {"on": "always"}}]})
+    for method in ("POST", "PUT", "PUT"):
+        sidecar.queue_one(method)
+    sizes = []
+    for count in (3, _WAITING):
+        sidecar.process.stop()
+        _fill(sidecar.queue_file, count)
+        began = time.monotonic()
+        sidecar.start()
+        sidecar.queue_one("PUT")
+        seconds = time.monotonic() - began
+        time.sleep(1)
+        sizes.append(sidecar.process.resident_mib())
+        if sidecar.metric("sidefuse_queue_depth") <= count:
+            raise Spoiled("the queue does not hold what its file was filled with")
+        yield f"from start to the first 202, with {count:,} writes waiting", f"{seconds:.2f} s"
+    yield "resident memory that they add", f"{sizes[1] - sizes[0]:.1f} MiB"
 
 
-PARTS = {"writes": writes, "backlog": backlog, "answers": answers}
+def _fill(file: Path, count: int) -> None:
+    """Copies the last POST and the last PUT, whatever the file's format, as that is far quicker than HTTP."""
+    with closing(sqlite3.connect(file)) as db:
+        columns = ", ".join(row[1] for row in db.execute("PRAGMA table_info(writes)") if row[1] != "id")
+        (missing,) = db.execute("SELECT ? - count(*) FROM writes", (count,)).fetchone()
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        for method in (b"POST", b"PUT") if missing > 0 else ():
+            db.execute(
+                "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT ?)"
+                f" INSERT INTO writes ({columns}) SELECT {columns} FROM copies, writes"
+                " WHERE id = (SELECT max(id) FROM writes WHERE method = ?)",
+                ((missing + 1) // 2, method),
+            )
+        db.commit()
+    os.sync()
+
+
+PARTS = {"writes": writes, "puts": puts, "backlog": backlog, "start": start}
 
 
 def main() -> None:

@@ -22,6 +22,14 @@ if %(upload)d > 0 then
   wrk.body = string.rep("x", %(upload)d)
 end
 
+if %(puts)d > 0 then
+  local count = 0
+  function request()
+    count = count + 1
+    return wrk.format("PUT", wrk.path .. "/" .. count)
+  end
+end
+
 function done(summary, latency)
   local errors = summary.errors
   print(string.format("[%%d, %%d, %%d, %%d, %%d, %%d, %%d]",
@@ -49,15 +57,16 @@ def run_wrk(
     connections: int = 64,
     headers: Mapping[str, str] = HEADERS,
     upload: int = 0,
+    puts: bool = False,
     answer: int = 0,
     refused: bool = False,
 ) -> Load:
-    """Sends GETs, or POSTs of `upload` bytes.
+    """Sends GETs, or POSTs of `upload` bytes, or with `puts` PUTs of them, each to a path of its own.
 
     Every call must succeed or, if `refused`, none; and bring at least `answer` bytes.
     """
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s"]
-    command += ["--script", lab.write("wrk.lua", _SCRIPT % {"upload": upload})]
+    command += ["--script", lab.write("wrk.lua", _SCRIPT % {"upload": upload, "puts": puts})]
     command += [f"--header={name}: {value}" for name, value in headers.items()]
     done = subprocess.run([*command, url], capture_output=True, text=True)
     if done.returncode:

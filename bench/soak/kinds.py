@@ -94,6 +94,8 @@ KINDS = (
          most_sends=2, chunked=True),
     Kind("queue", 1, "queued", "reset fail answer", "202 queue", "POST", upload=KIB,
          most_sends=_UNTIL_DELIVERED),
+    Kind("queued PATCH", 1, "queued", "reset fail answer", "202 queue", "PATCH", upload=KIB,
+         most_sends=_UNTIL_DELIVERED),
 
     # The caller fails.
     Kind("leaves while waiting", 2, "patient", "hang", "left", play="leave_waiting"),
