@@ -14,7 +14,7 @@ from proxy.policy.resend import may_resend
 from proxy.policy.strategy import Strategy
 from proxy.stages.judge import judge
 from proxy.stages.state import RouteState
-from proxy.timing import TICK, Clock
+from proxy.timing import NEVER, TICK, Clock
 from proxy.upstream.group import Upstream
 
 _REMEMBERED_REASONS: Final = 100
@@ -62,11 +62,18 @@ class Retry:
     async def _recover(self, request: Request, call: Call, outcome: Outcome) -> Outcome:
         attempts = 1
         reasons: list[str] = []
+        waits_until = NEVER
         try:
             while self._is_in_question(outcome) and self._may_go_on(request, call):
-                if not await self._outwaits_restart(request, call, outcome):
-                    if self._attempts is not None and self._is_down(outcome):
+                is_back = False
+                if self._is_down(outcome):
+                    # An endpoint may accept dials and still take no call, so each call has a limit too.
+                    patience = self._route.connect_wait(request.method, call.is_grpc)
+                    waits_until = min(waits_until, self._clock() + patience, call.deadline)
+                    is_back = await self._upstream.wait_until_reachable(patience, waits_until)
+                    if not is_back and self._attempts is not None:
                         break
+                if not is_back:
                     reasons = [*reasons[1 - _REMEMBERED_REASONS :], outcome.reason]
                     if not await self._pause(request, call, outcome, attempts, reasons):
                         break
@@ -84,11 +91,6 @@ class Retry:
     def _is_down(self, outcome: Outcome) -> bool:
         """Whether the wait for a connection has taken the place of further attempts."""
         return outcome.reason == CONNECT and self._waits_for_restart and self._upstream.is_unreachable()
-
-    async def _outwaits_restart(self, request: Request, call: Call, outcome: Outcome) -> bool:
-        return self._is_down(outcome) and await self._upstream.wait_until_reachable(
-            self._route.connect_wait(request.method, call.is_grpc), call.deadline
-        )
 
     def _may_go_on(self, request: Request, call: Call) -> bool:
         """What no setting and no strategy overrides."""

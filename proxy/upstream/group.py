@@ -25,6 +25,7 @@ _SOONEST_REDIAL: Final = 0.5
 _LATEST_REDIAL: Final = 10.0
 # While calls want one, the upstream's endpoints together are dialled this often.
 _WANTED_REDIAL: Final = 0.02
+_SILENT_FOR: Final = 2.0
 
 # Among more endpoints than this, a call draws its two before it looks at all of them.
 _FEW: Final = 8
@@ -48,6 +49,7 @@ class Upstream:
         self._random = random
         self._reachable = Signal(clock)
         self._wanted = Signal(clock)
+        self._timed_out_at = -NEVER
         self._missed_since = NEVER  # When a call first found every endpoint unreachable.
         self._redials: dict[Endpoint, asyncio.Task[None]] = {}
         self._closed = False
@@ -107,9 +109,10 @@ class Upstream:
         if not candidates:
             if not endpoints:
                 return self.discovery.explain_none()
-            # A call dials for itself only if none is waiting already, and if it would hear at once.
+            # A call dials for itself unless others are waiting already, or a dial has just timed out.
+            is_silent = now - self._timed_out_at < _SILENT_FOR
             failure = endpoints[0].unreachable
-            if failure is not None and (len(self._reachable) or failure.error == "connection_timeout"):
+            if failure is not None and (len(self._reachable) or is_silent):
                 self._wanted.notify()
                 return failure
             candidates = endpoints
@@ -165,7 +168,7 @@ class Upstream:
             log.warning("endpoint unreachable", extra=about)
             self._redials[endpoint] = asyncio.create_task(self._redial(endpoint, connect_timeout))
             self.discovery.hurry()  # It may have moved.
-        endpoint.unreachable = failure
+        self._note_failure(endpoint, failure)
 
     def mark_reachable(self, endpoint: Endpoint) -> None:
         log.info("endpoint reachable", extra={"upstream": self.name, "endpoint": endpoint.name})
@@ -185,7 +188,12 @@ class Upstream:
                 self.mark_reachable(endpoint)
                 return
             if failure.reason != OVERLOADED:  # That is the proxy's own trouble.
-                endpoint.unreachable = failure
+                self._note_failure(endpoint, failure)
+
+    def _note_failure(self, endpoint: Endpoint, failure: Failure) -> None:
+        endpoint.unreachable = failure
+        if failure.error == "connection_timeout":
+            self._timed_out_at = self._clock()
 
     def _stop_redialling(self, endpoint: Endpoint) -> None:
         endpoint.unreachable = None
