@@ -18,11 +18,12 @@ _PREFACE = (
 _OUTCOMES = (
     "Failures here are outcomes, not exceptions: by default a breaker counts connect, reset, timeout, "
     "protocol and 5xx, and never a 4xx. A retry follows connect, reset, timeout and 502-504, "
-    "but not 500. Fallback methods are code; write each as a `fallback`."
+    "but not 500. Fallback methods are code; write each as a `fallback`. A connection must open within 1s "
+    "(`timeout.connect`), and an open circuit that gets no call for `open_for` and a minute closes."
 )
 # Settings of other libraries that also time or retry calls.
 _NEIGHBOURS = re.compile(
-    r"([^.]+\.)?ribbon\.|feign\.|spring\.cloud\.(openfeign|circuitbreaker|loadbalancer)\."
+    r"([^.]+\.)?ribbon\.|feign\.|zuul\.|spring\.cloud\.(openfeign|circuitbreaker|loadbalancer)\."
 )
 
 

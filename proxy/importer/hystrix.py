@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from proxy.config.units import format_duration, format_share
 from proxy.importer.draft import DEFAULT, RouteDraft, Value
-from proxy.importer.spring import Key
+from proxy.importer.spring import Key, relaxed
 from proxy.importer.values import Block, Source
 
 # These shape Hystrix's own threads and statistics, and decide nothing about a call.
@@ -19,21 +19,35 @@ _NO_EFFECT_ON_CALLS = (
     "requestLog.enabled",
 )
 
+_STRATEGY = "execution.isolation.strategy"
+_PERMITS = "execution.isolation.semaphore.maxConcurrentRequests"
+_TIMEOUT = "execution.isolation.thread.timeoutInMilliseconds"
+
 Groups = dict[str, dict[str, Key]]
 
 
 def routes(source: Source) -> Iterator[RouteDraft]:
     commands, pools = source.groups("hystrix", "command"), source.groups("hystrix", "threadpool")
-    for name in dict.fromkeys([*commands, DEFAULT]) if commands or pools else ():
+    zuul = {".".join(key[1:]): key for key in source.properties if key[0] == "zuul"}
+    for name in dict.fromkeys([*commands, DEFAULT]) if commands or pools or zuul else ():
         origin = "Hystrix's `default` command." if name == DEFAULT else f"Hystrix command {name}."
         route = RouteDraft(name, origin, {"retry": "off"})
-        route.notes["retry"].append("Hystrix does not retry.")
-        timeout = _timeout(_block(source, commands, name, route.notes["timeout"]))
+        route.notes["retry"].append(
+            "Hystrix does not retry." + (" Ribbon's retries are not read." if zuul else "")
+        )
+        is_zuuls = bool(zuul) and "#" not in name  # Feign names its commands Class#method.
+        timeout = _timeout(_block(source, commands, name, route.notes["timeout"]), is_zuuls)
         route.blocks["timeout"] = timeout
         route.blocks["breaker"] = _breaker(_block(source, commands, name, route.notes["breaker"]))
         command = _block(source, commands, name, route.notes["concurrency"])
-        if command.choice("execution.isolation.strategy", "THREAD", "SEMAPHORE") == "SEMAPHORE":
-            limit = command.count("execution.isolation.semaphore.maxConcurrentRequests", default=10)
+        if is_zuuls:
+            own = Block(source, [] if name == DEFAULT else [commands[name]], command.notes)
+            limit = _zuuls_permits(name, own, Block(source, [zuul], command.notes))
+        elif command.choice(_STRATEGY, "THREAD", "SEMAPHORE") == "SEMAPHORE":
+            limit = command.count(_PERMITS, default=10)
+        else:
+            limit = None
+        if limit is not None:
             route.blocks["concurrency"] = {"max": limit}
         else:
             pool = _block(source, pools, command.text("threadPoolKeyOverride") or name, command.notes)
@@ -51,8 +65,28 @@ def _milliseconds(block: Block, name: str, default: int) -> str:
     return format_duration(block.count(name, default=default, most=2**31 - 1) / 1000)
 
 
-def _timeout(command: Block) -> str:
-    limit = _milliseconds(command, "execution.isolation.thread.timeoutInMilliseconds", 1000)
+def _zuuls_permits(name: str, own: Block, zuul: Block) -> int | None:
+    """None for a thread pool. Zuul sets these in code, over Hystrix's `default` but under a command's own."""
+    strategy = zuul.choice("ribbonIsolationStrategy", "SEMAPHORE", "THREAD")
+    if own.find(_STRATEGY):
+        strategy = own.choice(_STRATEGY, "SEMAPHORE", "THREAD")
+    if strategy == "THREAD":
+        return None
+    for_service = f"eureka.{relaxed(name)}.semaphore.maxSemaphores"
+    own.notes.append(
+        "The file has `zuul` settings, so this is Zuul's semaphore, by default of 100. Each of its services "
+        "had its own. For a command that is not Zuul's, Hystrix's default is 10."
+    )
+    return own.count(_PERMITS, default=zuul.count(for_service, "semaphore.maxSemaphores", default=100))
+
+
+def _timeout(command: Block, is_zuuls: bool) -> str:
+    if is_zuuls and not command.find(_TIMEOUT):
+        command.notes.append(
+            "Zuul's timeout was Ribbon's (ConnectTimeout + ReadTimeout) for each attempt. Those are not "
+            "read: 4s is what their defaults give."
+        )
+    limit = _milliseconds(command, _TIMEOUT, 4000 if is_zuuls else 1000)
     return limit if command.flag("execution.timeout.enabled", True) else "off"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from proxy.config.resilience import TimeoutSettings
 from proxy.config.units import format_duration, format_rate, format_share
 from proxy.importer.draft import DEFAULT, RouteDraft, Value, flow
+from proxy.importer.exceptions import outcomes_of
 from proxy.importer.instances import Module
 from proxy.importer.values import YEAR, Block, Source
 
@@ -36,18 +37,23 @@ def routes(source: Source) -> Iterator[RouteDraft]:
 
         attempts, waits = 1, 0.0
         if retry := blocks["retry"]:
-            attempts, waits = _retry(
-                route, retry, modules["retry"].backoff_block(name, "waitDuration", retry.notes)
-            )
-        total = _timeout(route, blocks["timelimiter"], attempts, waits)
+            pause = modules["retry"].backoff_block(name, "waitDuration", retry.notes)
+            attempts, waits = _retry(route, retry, pause, is_timed=blocks["timelimiter"] is not None)
+        each, total = _timeout(route, blocks["timelimiter"], attempts, waits)
         if breaker := blocks["circuitbreaker"]:
             pause = modules["circuitbreaker"].backoff_block(name, "waitDurationInOpenState", breaker.notes)
-            route.blocks["breaker"] = _breaker(breaker, pause, total)
+            settings = route.blocks["breaker"] = _breaker(breaker, pause, each)
             if attempts > 1:
                 breaker.notes.append(
                     "In Resilience4j the retry is outside the breaker, which counts every attempt. "
                     "This one counts each call once, after its retries, and so trips later."
                 )
+                if isinstance(settings, dict) and "slow_after" in settings:
+                    breaker.notes.append(
+                        "Resilience4j timed each attempt. `slow_after` times the whole call, with its "
+                        f"retries and up to {format_duration(waits)} of waits, so quick attempts can add "
+                        "up to a slow call and trip it sooner. Raise it if they should not."
+                    )
         if pool := blocks["threadpoolbulkhead"]:
             route.blocks["concurrency"] = _thread_pool(pool, total)
         if bulkhead := blocks["bulkhead"]:
@@ -61,25 +67,57 @@ def routes(source: Source) -> Iterator[RouteDraft]:
         yield route
 
 
-def _retry(route: RouteDraft, block: Block, pause: Block) -> tuple[int, float]:
+def _retry(route: RouteDraft, block: Block, pause: Block, is_timed: bool) -> tuple[int, float]:
     """Also gives the attempts, and the longest that the waits between them take."""
     attempts = block.count("maxAttempts", "maxRetryAttempts", default=3)
     first, longest = _waits(pause, "waitDuration", 0.5, "exponentialMaxWaitDuration", least=0)
+    outcomes = _retried_outcomes(block, is_timed)
     block.no_equal(
-        "List outcomes in `retry.on`.", "retryExceptions", "ignoreExceptions", "retryExceptionPredicate"
+        "Every outcome in `retry.on` is retried here, even one that this ruled out.",
+        "ignoreExceptions",
+        "retryExceptionPredicate",
     )
     block.no_equal("See `expect` and `retry.strategy`.", "resultPredicate", "intervalBiFunction")
     block.no_equal("The caller gets the last outcome.", "failAfterMaxAttempts")
-    if attempts == 1:
+    if attempts == 1 or outcomes == []:
         return 1, 0.0
-    route.blocks["retry"] = {"attempts": attempts, "backoff": _doubling(first, longest)}
+    retry: dict[str, Value] = {"attempts": attempts, "backoff": _doubling(first, longest)}
+    if outcomes:
+        retry["on"] = f"[{', '.join(outcomes)}]"
+    route.blocks["retry"] = retry | {"budget": "off", "connect_wait": "off"}
     jitter = " Each wait is a random part of its length." if longest > first else ""
     block.notes.append(
-        f"Retries here have a budget, and a write is sent twice only if `idempotent` allows.{jitter}"
+        "`budget` and `connect_wait` are off, as Resilience4j has neither. Remove them to spare a failing "
+        f"upstream and to wait out restarts. A write is sent twice only if `idempotent` allows.{jitter}"
     )
     doublings = min(attempts - 1, 64)
     waits = sum(min(first * 2**at, longest) for at in range(doublings))
     return attempts, waits + (attempts - 1 - doublings) * longest
+
+
+def _retried_outcomes(block: Block, is_timed: bool) -> list[str] | None:
+    """None unless `retryExceptions` narrows them."""
+    if not block.find("retryExceptions"):
+        return None
+    outcomes, unknown = outcomes_of(classes := block.classes("retryExceptions"))
+    # Resilience4j retries what the list or the predicate takes.
+    if not classes or block.find("retryExceptionPredicate"):
+        block.no_equal("The outcomes in `retry.on` are retried here, whatever it names.", "retryExceptions")
+        return None
+    if "timeout" in outcomes and not is_timed:
+        outcomes.remove("timeout")
+        block.notes.append("To retry timeouts, set `timeout.attempt` and add `timeout` to `retry.on`.")
+    if unknown:
+        block.notes.append(
+            f"Not imported: retryExceptions {', '.join(unknown)}. Only the code knows which answers raise "
+            "these, so they are not retried here. List those outcomes in `retry.on`."
+        )
+    block.notes.append(
+        "`on` holds the outcomes that the exceptions in retryExceptions usually stand for."
+        if outcomes
+        else "The retry is off, since retryExceptions names nothing else that is known here."
+    )
+    return outcomes
 
 
 def _waits(block: Block, name: str, default: float, cap: str, least: float) -> tuple[float, float]:
@@ -108,23 +146,23 @@ def _doubling(first: float, longest: float) -> Value:
     return {"initial": format_duration(first), "max": format_duration(longest)}
 
 
-def _timeout(route: RouteDraft, block: Block | None, attempts: int, waits: float) -> float:
-    """A time limiter bounds each attempt. The total leaves room for all of them."""
+def _timeout(route: RouteDraft, block: Block | None, attempts: int, waits: float) -> tuple[float, float]:
+    """The limit of each attempt, which a time limiter sets, and a total that leaves room for all of them."""
     if block is None:
         total = float(min(_USUAL_DEADLINE + waits, YEAR))
         route.notes["timeout"].append("It had no time limiter. This deadline is a guess; `off` removes it.")
         route.blocks["timeout"] = format_duration(total)
-        return total
+        return _USUAL_DEADLINE, total
     attempt = block.duration("timeoutDuration", 1.0)
     if not block.flag("cancelRunningFuture", True):
         block.no_equal("A call that times out is always cancelled.", "cancelRunningFuture")
     total = min(attempts * attempt + waits, 2 * YEAR)
     both: Value = {"total": format_duration(total), "attempt": format_duration(attempt)}
     route.blocks["timeout"] = both if attempts > 1 else format_duration(total)
-    return total
+    return attempt, total
 
 
-def _breaker(block: Block, pause: Block, total: float) -> Value:
+def _breaker(block: Block, pause: Block, longest_attempt: float) -> Value:
     size = block.count("slidingWindowSize", "ringBufferSizeInClosedState", default=100, most=1_000_000)
     minimum = block.count("minimumNumberOfCalls", "ringBufferSizeInClosedState", default=100)
     by_count = block.choice("slidingWindowType", "COUNT_BASED", "TIME_BASED") == "COUNT_BASED"
@@ -135,11 +173,11 @@ def _breaker(block: Block, pause: Block, total: float) -> Value:
     }
     slow_after = block.duration("slowCallDurationThreshold", 60.0)
     slow_rate = block.number("slowCallRateThreshold", 100, 0.001, 100) / 100
-    if slow_after < total:
+    if slow_after < longest_attempt:
         breaker |= {"slow_after": format_duration(slow_after), "slow_rate": format_share(slow_rate)}
     else:
         block.no_equal(
-            "The deadline ends a call before it is slow.",
+            "The timeout ends an attempt before it is slow.",
             "slowCallDurationThreshold",
             "slowCallRateThreshold",
         )
@@ -152,9 +190,15 @@ def _breaker(block: Block, pause: Block, total: float) -> Value:
     )
 
     block.ignore("automaticTransitionFromOpenToHalfOpenEnabled")  # Either way, the next call is a probe.
-    block.no_equal("List outcomes in `breaker.on`.", "recordExceptions", "recordFailurePredicate")
     block.no_equal(
-        "An outcome that is not in `breaker.on` is a success.", "ignoreExceptions", "ignoreExceptionPredicate"
+        "Every outcome in `breaker.on` is a failure here, named or not.",
+        "recordExceptions",
+        "recordFailurePredicate",
+    )
+    block.no_equal(
+        "Nothing is ignored here: an outcome is a failure if it is in `breaker.on`, and else a success.",
+        "ignoreExceptions",
+        "ignoreExceptionPredicate",
     )
     block.no_equal("See `expect`.", "recordResultPredicate")
     why = "A probe that has no answer after `open_for` makes room for another."

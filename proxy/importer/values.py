@@ -75,11 +75,13 @@ class Block:
 
     def no_equal(self, why: str, *names: str) -> None:
         for name in names:
-            if entry := self.find(name):
-                classes = [
-                    item for part in entry.value.split(",") if _JAVA_CLASS.fullmatch(item := part.strip())
-                ]
+            if self.find(name):
+                classes = self.classes(name)
                 self.notes.append(f"Not imported: {name}{' ' if classes else ''}{', '.join(classes)}. {why}")
+
+    def classes(self, name: str) -> list[str]:
+        parts = entry.value.split(",") if (entry := self.find(name)) else []
+        return [item for part in parts if _JAVA_CLASS.fullmatch(item := part.strip())]
 
     def text(self, name: str) -> str:
         return self._get((name,), "", str, "")

@@ -114,6 +114,74 @@ def test_backoff_flags_act_only_beside_the_wait(run):
     assert f"{BREAKER}.configs.base.enableExponentialBackoff" in comments(result)
 
 
+def test_a_retry_has_no_budget_and_waits_for_no_restart(run):
+    retry = routes(run(f"{RETRY}.instances.a="))["a"].retry
+    assert (retry.budget, retry.connect_wait) == (None, None)
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 3), (502, 1)])
+async def test_an_imported_retry_makes_every_attempt_through_an_outage(
+    run, proxy, raw_origin, status, attempts
+):
+    upstream = await raw_origin(status)
+    listed = "feign.FeignException$ServiceUnavailable"
+    result = run(f"{RETRY}.instances.a.waitDuration=1\n{RETRY}.instances.a.retryExceptions={listed}")
+    sidecar = await proxy(policy=result.stdout.replace("http://127.0.0.1:8000", upstream.url))
+    for _ in range(20):
+        await sidecar.call("GET", "/a")
+    assert len(upstream.requests) == 20 * attempts
+
+
+@pytest.mark.parametrize(
+    ("listed", "outcomes"),
+    [
+        ("com.shop.Busy", None),
+        ("com.shop.Busy, java.net.ConnectException", {"connect"}),
+        ("java.io.IOException, com.shop.Busy", {"connect", "reset"}),
+    ],
+)
+def test_only_what_retry_exceptions_names_is_retried(run, listed, outcomes):
+    result = run(f"{RETRY}.instances.a.retryExceptions={listed}")
+    retry = routes(result)["a"].retry
+    assert (retry and retry.on) == outcomes
+    assert "retryExceptions com.shop.Busy. Only the code knows" in comments(result)
+
+
+@pytest.mark.parametrize(("threshold", "slow_after"), [("800ms", 0.8), ("2s", None)])
+def test_slow_calls_under_a_retry(run, threshold, slow_after):
+    result = run(f"""
+{BREAKER}.instances.a.slowCallDurationThreshold={threshold}
+{RETRY}.instances.a.waitDuration=2s
+resilience4j.timelimiter.instances.a.timeoutDuration=1s
+""")
+    assert routes(result)["a"].breaker.slow_after == slow_after
+    assert ("with its retries and up to 4s of waits" in comments(result)) == bool(slow_after)
+
+
+@pytest.mark.parametrize(
+    ("more", "limits"),
+    [
+        ("", [100, 10, 100]),
+        ("zuul.semaphore.max-semaphores=300", [300, 10, 300]),
+        ("zuul.eureka.my-shop.semaphore.maxSemaphores=7", [7, 10, 100]),
+        ("hystrix.command.my-shop.execution.isolation.semaphore.maxConcurrentRequests=5", [5, 10, 100]),
+        ("hystrix.command.default.execution.isolation.strategy=THREAD", [100, 10, 100]),
+        ("zuul.ribbon-isolation-strategy=thread", [10, 10, 10]),
+    ],
+)
+def test_zuul_has_its_own_defaults(run, more, limits):
+    result = run(f"""
+zuul.routes.shop.serviceId=my-shop
+hystrix.command.my-shop.execution.isolation.thread.timeoutInMilliseconds=20000
+hystrix.command.Users#find().circuitBreaker.enabled=false
+{more}
+""")
+    found = routes(result).values()
+    assert [route.concurrency.max for route in found] == limits
+    assert [route.timeout.total for route in found] == [20, 1, 4]
+    assert "zuul.routes.shop.serviceId" in comments(result)
+
+
 def test_a_thread_pool_without_a_queue_has_no_wait(run):
     limit = routes(run("resilience4j.thread-pool-bulkhead.instances.a.queueCapacity=0"))["a"].concurrency
     assert (limit.max, limit.queue) == (8, 0)
