@@ -11,6 +11,7 @@ from proxy.config.fleet import FleetSettings
 from proxy.fleet.member import GONE, Member
 from proxy.fleet.targets import Target, in_dns, in_eureka
 from proxy.upstream.dns import LookupFailed
+from proxy.upstream.eureka_peers import Peers
 from proxy.upstream.watch import Watch
 
 MOST_MEMBERS: Final = 5000
@@ -30,7 +31,8 @@ class Roster:
             for url in cluster.dns:
                 self._watch(f"DNS for {url.host}", partial(in_dns, Target(name, url, cluster)), cluster.every)
         for registry in settings.eureka:
-            self._watch(f"Eureka for {registry.app}", partial(in_eureka, registry), registry.every)
+            find = partial(in_eureka, registry, Peers(registry))
+            self._watch(f"Eureka for {registry.app}", find, registry.every)
         self._update()
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from proxy.config.fleet import MemberAccess, RegistrySettings
 from proxy.config.units import Name
 from proxy.upstream.dns import addresses_of, resolve, spread
 from proxy.upstream.eureka import Instance, find_instances
+from proxy.upstream.eureka_peers import Peers
 from proxy.upstream.registration import ADMIN_PORT_KEY
 
 log = logging.getLogger(__name__)
@@ -46,10 +47,10 @@ async def in_dns(named: Target) -> frozenset[Target]:
     return frozenset(replace(named, address=addresses_of(host)[0]) for host in hosts)
 
 
-async def in_eureka(settings: RegistrySettings) -> frozenset[Target]:
+async def in_eureka(settings: RegistrySettings, peers: Peers) -> frozenset[Target]:
     """Whatever their status: an instance that takes no calls may still make them. Raises LookupFailed."""
     targets = set()
-    for instance in await find_instances(settings):
+    for instance in await find_instances(peers):
         try:
             cluster = NAME.validate_python(
                 instance.metadata.get(settings.cluster_key) or settings.app.lower()

@@ -15,6 +15,7 @@ from proxy.messages.reasons import CONNECT
 from proxy.timing import Clock, Signal
 from proxy.upstream.dns import LookupFailed, Resolver, needs_lookup, spread
 from proxy.upstream.eureka import find_instances
+from proxy.upstream.eureka_peers import Peers
 from proxy.upstream.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class Discovery:
             return
         tls_only = settings.tls is not None
         about = {"upstream": self._upstream, "eureka_app": eureka.app}
-        look_up = partial(_registered_urls, eureka, tls_only)
+        look_up = partial(_registered_urls, eureka, Peers(eureka), tls_only)
         self._registry = Watch(look_up, eureka.every, self._update, self._count_failure, about)
         if before and before.answer and old and old.eureka and old.eureka.app == eureka.app:
             self._registry.answer = frozenset(
@@ -130,9 +131,9 @@ class Discovery:
         self.failures += 1
 
 
-async def _registered_urls(settings: EurekaSettings, tls_only: bool) -> frozenset[EndpointUrl]:
+async def _registered_urls(settings: EurekaSettings, peers: Peers, tls_only: bool) -> frozenset[EndpointUrl]:
     """If every instance is listed as down there are none: that is knowledge, and no failure."""
-    serving = [instance for instance in await find_instances(settings) if instance.status == "UP"]
+    serving = [instance for instance in await find_instances(peers) if instance.status == "UP"]
     urls = [instance.url(by_ip=settings.connect_to == "ip") for instance in serving]
     usable = frozenset(url for url in urls if url is not None and (url.scheme == "https" or not tls_only))
     if serving and not usable:

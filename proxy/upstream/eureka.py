@@ -1,25 +1,16 @@
-"""Talks to a Eureka registry, over its REST interface."""
+"""Reads an application's instances from a Eureka registry."""
 
 import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal
-from urllib.parse import quote
-
-lazy import aiohttp
 
 from proxy.config.addresses import EndpointUrl, join_authority, parse_authority
-from proxy.config.eureka import EurekaApp
-from proxy.http.certificates import certificates_of
-from proxy.upstream.dns import LookupFailed, ResolvedUrl, is_address
+from proxy.upstream.dns import ResolvedUrl, is_address
+from proxy.upstream.eureka_peers import Peers, Unusable
 
 log = logging.getLogger(__name__)
-
-_TIMEOUT = 5.0  # For each server.
-_CONNECT_TIMEOUT = 2.0
-_LARGEST_ANSWER = 16 * 2**20  # An instance takes about a kilobyte.
 
 
 @dataclass(frozen=True)
@@ -42,67 +33,25 @@ class Instance:
         return EndpointUrl(scheme, self.host, port)
 
 
-async def find_instances(app: EurekaApp) -> list[Instance]:
+async def find_instances(peers: Peers) -> list[Instance]:
     """Every instance, whatever its status. Raises LookupFailed.
 
     It is a failure too if there is none, since a registry that has restarted says that of every application.
     """
-    status, body = await ask(app, "GET")
+    return await peers.ask("GET", _read_application)
+
+
+def _read_application(status: int, body: bytes) -> list[Instance]:
     if status == 404:
-        raise LookupFailed("the registry knows no such application; check `app`, and the path in `url`")
+        raise Unusable("knows no such application (check `app`, and the path in `url`)")
     try:
         records = json.loads(body)["application"]["instance"]
     except ValueError, LookupError, TypeError, RecursionError:
-        raise LookupFailed("the answer is not an application in Eureka's JSON") from None
+        raise Unusable("answered with no application in Eureka's JSON") from None
     # Old servers write a list of one as that one alone.
     if instances := list(_read_instances(records if isinstance(records, list) else [records])):
         return instances
-    raise LookupFailed("the registry lists no valid instance")
-
-
-async def ask(app: EurekaApp, method: str, instance: str = "", record: object = None) -> tuple[int, bytes]:
-    """The first 2xx or 404 that one of the servers gives. Raises LookupFailed."""
-    path = "/".join(quote(part, safe=":") for part in ("apps", app.app.upper(), instance) if part)
-    timeout = aiohttp.ClientTimeout(total=_TIMEOUT, sock_connect=_CONNECT_TIMEOUT)
-    problems = []
-    async with aiohttp.ClientSession(timeout=timeout, headers={"Accept": "application/json"}) as session:
-        for server in app.url:
-            url = f"{server.get_secret_value().rstrip('/')}/{path}"
-            secure: dict[str, Any] = {}
-            if url.lower().startswith("https:"):
-                secure = {"ssl": _context(app), "server_hostname": app.tls.server_name}
-            try:
-                async with session.request(
-                    method, url, json=record, allow_redirects=False, **secure
-                ) as answer:
-                    if not (200 <= answer.status < 300 or answer.status == 404):
-                        problems.append(f"answered {answer.status}")
-                        continue
-                    body = bytearray()
-                    async for piece in answer.content.iter_any():
-                        body += piece
-                        if len(body) > _LARGEST_ANSWER:
-                            raise LookupFailed("the registry's answer is larger than 16MiB")
-                    return answer.status, body.take_bytes()
-            # In fixed words, since the errors' own may quote the URL with its password.
-            except TimeoutError:
-                problems.append("did not answer in time")
-            except aiohttp.ClientSSLError:
-                problems.append("failed the TLS handshake")
-            except aiohttp.ClientError, OSError, ValueError:
-                problems.append("could not be reached")
-    raise LookupFailed(f"the registry {', and the next '.join(problems)}")
-
-
-# Keeps them from one request to the next.
-_certificates = lru_cache(maxsize=32)(certificates_of)
-
-
-def _context(app: EurekaApp) -> object:
-    context = _certificates(app.tls).current()
-    if context is None:
-        raise LookupFailed("the certificate files cannot be read")
-    return context
+    raise Unusable("lists no valid instance")
 
 
 def _read_instances(records: list[Any]) -> Iterator[Instance]:

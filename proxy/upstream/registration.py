@@ -15,7 +15,7 @@ from proxy.config.addresses import ListenAddress
 from proxy.config.eureka import RegistrationSettings
 from proxy.config.listeners import ListenerSettings
 from proxy.upstream.dns import LookupFailed, is_address, resolve
-from proxy.upstream.eureka import ask
+from proxy.upstream.eureka_peers import Peers, Unusable
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,15 @@ class _Listing:
     address: ListenAddress  # As bound.
     secure: bool
     admin_port: int | None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What the registry may hold."""
+
+    listing: _Listing
+    id: str
+    peers: Peers
 
 
 class Registrations:
@@ -87,7 +96,7 @@ class _Lease:
         self.wanted: _Listing | None = None
         self.is_listed = False
         self._about = {"listener": listener}
-        self._sent: tuple[_Listing, str] | None = None  # What the registry may hold, and under which id.
+        self._sent: _Entry | None = None
         self._changed = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
@@ -114,28 +123,42 @@ class _Lease:
                     await asyncio.wait_for(self._changed.wait(), pause)
 
     async def _renew(self, listing: _Listing) -> None:
-        settings = listing.settings
-        is_current = self.is_listed and self._sent is not None and self._sent[0] == listing
-        # A heartbeat's 404 means that the registry has forgotten the instance.
-        if is_current and self._sent and (await ask(settings, "PUT", self._sent[1]))[0] != 404:
+        sent, settings = self._sent, listing.settings
+        is_current = sent is not None and sent.listing == listing
+        if sent and is_current and self.is_listed and await self._beat(sent):
             return
         instance_id, record = await _describe(listing)
-        if self._sent and (self._sent[0].settings.url, self._sent[1]) != (settings.url, instance_id):
+        if sent and (sent.listing.settings.url, sent.id) != (settings.url, instance_id):
             with contextlib.suppress(LookupFailed):  # A registry that is gone must not block the new one.
                 await self._withdraw()
-        self._sent = listing, instance_id
-        if (await ask(settings, "POST", record={"instance": record}))[0] == 404:
-            raise LookupFailed("the registry answered 404; check the path in `url`")
+        peers = sent.peers if sent and is_current else Peers(settings)
+        self._sent = _Entry(listing, instance_id, peers)
+        await peers.ask("POST", _require_success, record={"instance": record})
         self.is_listed = True
         log.info("registered in Eureka", extra={**self._about, "instance": instance_id})
 
+    async def _beat(self, entry: _Entry) -> bool:
+        """False if the server has forgotten the instance. A server that hangs holds up no withdrawal."""
+        beat = asyncio.create_task(entry.peers.ask("PUT", lambda status, _: status != 404, entry.id))
+        change = asyncio.create_task(self._changed.wait())
+        try:
+            await asyncio.wait([beat, change], return_when=asyncio.FIRST_COMPLETED)
+            return not beat.done() or beat.result()
+        finally:
+            beat.cancel()
+            change.cancel()
+
     async def _withdraw(self) -> None:
-        if self._sent is not None:
-            listing, instance_id = self._sent
+        if (sent := self._sent) is not None:
             self.is_listed = False
-            await ask(listing.settings, "DELETE", instance_id)
+            await sent.peers.delete(sent.id)
             self._sent = None
-            log.info("withdrawn from Eureka", extra={**self._about, "instance": instance_id})
+            log.info("withdrawn from Eureka", extra={**self._about, "instance": sent.id})
+
+
+def _require_success(status: int, _body: bytes) -> None:
+    if status == 404:
+        raise Unusable("answered 404 (check the path in `url`)")
 
 
 async def _describe(listing: _Listing) -> tuple[str, dict[str, object]]:

@@ -10,7 +10,8 @@ from aiohttp import web
 from proxy.config.eureka import EurekaApp
 from proxy.upstream.dns import LookupFailed
 from proxy.upstream.eureka import find_instances
-from support.network import upstream_of, upstream_policy
+from proxy.upstream.eureka_peers import Peers
+from support.network import Registry, upstream_of, upstream_policy
 from support.origins import free_port
 from support.proxies import policy_text
 from support.wire import response, until
@@ -94,7 +95,7 @@ async def test_old_shapes_are_read_and_bad_records_skipped(registry):
     bad.append(old | {"hostName": "::1%\r\nX-Added"})
     for records in (old, [*bad, old]):
         registry.answer = json.dumps({"application": {"instance": records}}).encode()
-        [instance] = await find_instances(app)
+        [instance] = await find_instances(Peers(app))
         assert (instance.id, str(instance.url(True)), instance.metadata) == (
             "pod",
             "http://pod:81",
@@ -108,11 +109,11 @@ async def test_the_next_server_is_tried_and_the_password_stays_secret(registry):
         f"http://me:s%40cret@127.0.0.1:{free_port()}/eureka",
         registry.url.replace("//", "//me:s%40cret@"),
     )
-    [instance] = await find_instances(EurekaApp(url=f"{dead},{live}/", app="shop"))
+    [instance] = await find_instances(Peers(EurekaApp(url=f"{dead},{live}/", app="shop")))
     assert instance.metadata == {}
     assert registry.requests[0].headers["Authorization"] == "Basic " + base64.b64encode(b"me:s@cret").decode()
     with pytest.raises(LookupFailed, match=r"^the registry could not be reached$"):
-        await find_instances(EurekaApp(url=dead, app="shop"))
+        await find_instances(Peers(EurekaApp(url=dead, app="shop")))
 
 
 async def test_an_https_registry_is_verified(registry, aiohttp_server, ca):
@@ -120,9 +121,9 @@ async def test_an_https_registry_is_verified(registry, aiohttp_server, ca):
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", registry.handle)
     url = f"https://127.0.0.1:{(await aiohttp_server(app, ssl=ca.server())).port}/eureka"
-    assert await find_instances(EurekaApp(url=url, app="shop", tls={"ca": ca.path}))
+    assert await find_instances(Peers(EurekaApp(url=url, app="shop", tls={"ca": ca.path})))
     with pytest.raises(LookupFailed, match="TLS handshake"):
-        await find_instances(EurekaApp(url=url, app="shop"))
+        await find_instances(Peers(EurekaApp(url=url, app="shop")))
 
 
 async def test_one_sidecar_finds_another_until_that_drains(registry, raw_origin, proxy, proxy_to):
@@ -168,3 +169,82 @@ async def test_an_exit_waits_for_the_withdrawal(registry, raw_origin, proxy):
     await until(lambda: registry.instances)
     await running.sidecar.abort()
     assert not registry.instances
+
+
+class Peer(Registry):
+    is_hung = False
+
+    async def serve(self, request):
+        if self.is_hung:
+            self.requests.append(request)
+            await until(lambda: not self.is_hung, 60)
+        return await self.handle(request)
+
+
+@pytest.fixture
+async def pair(origin):
+    """Two servers that share their instances, as replication makes them. The first has both URLs."""
+    first, second = Peer(), Peer()
+    second.instances = first.instances
+    first.url = ",".join([await origin(peer.serve) + "/eureka" for peer in (first, second)])
+    yield first, second
+    first.is_hung = False
+
+
+@pytest.mark.parametrize("answer", [404, 403, 500, b"<html>", b'{"application": {"instance": []}}'])
+async def test_lookups_move_to_the_next_server_and_stay_while_it_works(pair, answer):
+    first, second = pair
+    first.add("pod-1", 81)
+    peers = Peers(EurekaApp(url=first.url, app="shop"))
+    first.answer = answer
+    for _ in range(3):
+        assert await find_instances(peers)
+    assert (first.count("GET"), second.count("GET")) == (1, 3)
+    first.answer, second.answer = None, answer
+    for _ in range(3):
+        assert await find_instances(peers)
+    assert (first.count("GET"), second.count("GET")) == (4, 4)
+
+
+async def test_in_time_the_first_server_is_tried_again(pair):
+    first, _ = pair
+    first.add("pod-1", 81)
+    now = [0.0]
+    peers = Peers(EurekaApp(url=first.url, app="shop"), lambda: now[0])
+    first.answer = 500
+    for now[0], asked in [(0, 1), (599, 1), (1801, 2)]:
+        await find_instances(peers)
+        assert first.count("GET") == asked
+
+
+async def test_polls_and_heartbeats_leave_a_failed_server_alone(pair, raw_origin, proxy, proxy_to):
+    first, second = pair
+    first.answer = 503
+    await proxy(await raw_origin(), top=listed(first))
+    await until(lambda: second.count("PUT") >= 2)
+    await proxy_to(from_registry(first))
+    await until(lambda: second.count("GET") >= 3)
+    assert [request.method for request in first.requests] == ["POST", "GET"]
+
+
+async def test_a_server_that_has_forgotten_the_instance_is_told_again(pair, raw_origin, proxy):
+    first, second = pair
+    await proxy(await raw_origin(), top=listed(first))
+    await until(lambda: first.count("PUT"))
+    first.instances.clear()
+    await until(lambda: first.instances)
+    assert (first.count("POST"), second.requests) == (2, [])
+
+
+@pytest.mark.parametrize("fault", ["hung", 404, 500])
+async def test_the_withdrawal_reaches_a_server_that_works(pair, raw_origin, proxy, fault):
+    first, _ = pair
+    running = await proxy(await raw_origin(), top=listed(first))
+    await until(lambda: first.count("PUT"))
+    if fault == "hung":
+        first.is_hung, beats = True, first.count("PUT")
+        await until(lambda: first.count("PUT") > beats)
+    else:
+        first.answer = fault
+    await running.sidecar.abort()
+    assert not first.instances
