@@ -19,6 +19,19 @@ def _parse_server_name(text: str) -> str:
     return host
 
 
+def _check_ciphers(text: str) -> str:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers(text)
+    except ssl.SSLError, ValueError:
+        raise ValueError(
+            "names no TLS 1.2 cipher that OpenSSL has; write a list such as DEFAULT or AES128-SHA:AES256-SHA"
+        ) from None
+    return text
+
+
+_Ciphers = OrUnset[Annotated[Text, AfterValidator(_check_ciphers)]]
+
+
 class ListenerTlsSettings(Settings):
     cert: PolicyPath
     """A PEM file with the listener's certificate, followed by its chain."""
@@ -28,6 +41,8 @@ class ListenerTlsSettings(Settings):
     """A PEM file with the authorities of callers' certificates. Default: none is asked for."""
     client_cert: Literal["required", "optional"] = "required"
     """With `client_ca`, whether a caller that shows no certificate is refused. Default: required."""
+    ciphers: _Ciphers = None
+    """OpenSSL's list of the TLS 1.2 ciphers to accept. Default: strong ones with forward secrecy."""
 
     @property
     def files(self) -> list[Path]:
@@ -35,7 +50,7 @@ class ListenerTlsSettings(Settings):
 
     def context(self) -> ssl.SSLContext:
         """Reads the files as they are now. Raises Mistake."""
-        context = _new_context(ssl.PROTOCOL_TLS_SERVER)
+        context = _new_context(ssl.PROTOCOL_TLS_SERVER, self.ciphers)
         context.set_alpn_protocols(["h2", "http/1.1"])
         _load_pair(context, self.cert, self.key)
         if self.client_ca is not None:
@@ -62,6 +77,8 @@ class UpstreamTlsSettings(Settings):
     """The name to send by SNI and to expect in the certificate. Default: the URL's host."""
     verify: Switch = True
     """`off` accepts any certificate, so anyone on the path can pose as the server. Default: on."""
+    ciphers: _Ciphers = None
+    """OpenSSL's list of the TLS 1.2 ciphers to offer. Default: strong ones with forward secrecy."""
 
     @property
     def files(self) -> list[Path]:
@@ -78,7 +95,7 @@ class UpstreamTlsSettings(Settings):
         return context
 
     def _from_files(self) -> ssl.SSLContext:
-        context = _new_context(ssl.PROTOCOL_TLS_CLIENT)
+        context = _new_context(ssl.PROTOCOL_TLS_CLIENT, self.ciphers)
         if self.ca is not None:
             _load_authorities(context, self.ca, "ca")
         if self.cert is not None:
@@ -96,8 +113,10 @@ class UpstreamTlsSettings(Settings):
         return self
 
 
-def _new_context(side: ssl._SSLMethod) -> ssl.SSLContext:
+def _new_context(side: ssl._SSLMethod, ciphers: str | None) -> ssl.SSLContext:
     context = ssl.SSLContext(side)
+    if ciphers is not None:
+        context.set_ciphers(ciphers)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
     # Whatever the file lists is trusted, a root or not.

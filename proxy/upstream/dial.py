@@ -186,4 +186,7 @@ def _explain_handshake(error: OSError) -> tuple[str, str]:
         return _REFUSED
     if getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
         return "The upstream does not speak TLS", "tls_protocol_error"
-    return "The TLS handshake with the upstream failed", "tls_protocol_error"
+    return (
+        "The TLS handshake with the upstream failed; an old one may need `tls.ciphers`",
+        "tls_protocol_error",
+    )
