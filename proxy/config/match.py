@@ -12,7 +12,8 @@ from proxy.config.headers import HeaderFields
 from proxy.config.methods import Method, Methods
 from proxy.config.regex import Regex
 from proxy.config.units import Name, OrUnset, Text, parse_text
-from proxy.messages.paths import decoded, has_dot_segment
+from proxy.messages.dot_segments import has_dot_segment
+from proxy.messages.paths import decoded
 
 
 def _check_path(path: str) -> str:

@@ -3,10 +3,9 @@
 import re
 from typing import Final
 
-_ESCAPES: Final = re.compile(rb"(?:%(?!2[fF])[0-9A-Fa-f]{2})+")
+from proxy.messages.dot_segments import has_dot_segment, resolved
 
-# Some servers take a backslash for a slash, and some drop what follows a semicolon.
-_DOT_SEGMENT: Final = re.compile(rb"(?:[/\\]|%2F)\.\.?(?:[/\\;]|%2F|\Z)")
+_ESCAPES: Final = re.compile(rb"(?:%(?!2[fF])[0-9A-Fa-f]{2})+")
 
 
 def decoded(path: bytes) -> bytes:
@@ -20,11 +19,6 @@ def _unescaped(run: re.Match[bytes]) -> bytes:
     return bytes.fromhex(run[0].replace(b"%", b""))
 
 
-def has_dot_segment(decoded_path: bytes) -> bool:
-    """With one, a path could match one route and reach what another guards."""
-    return 0x2E in decoded_path and _DOT_SEGMENT.search(decoded_path) is not None
-
-
 def rest_after(path: bytes, decoded_prefix: bytes) -> bytes | None:
     """What follows a prefix of whole segments, as it was spelled; None if the path lacks that prefix."""
     count = decoded_prefix.count(b"/") + 1
@@ -34,4 +28,5 @@ def rest_after(path: bytes, decoded_prefix: bytes) -> bytes | None:
 
 def resource_path(path: bytes) -> bytes:
     """The same for the spellings that an upstream may take for one resource."""
-    return decoded(path).rstrip(b"/")
+    plain = decoded(path)
+    return (decoded(resolved(path)) if has_dot_segment(plain) else plain).rstrip(b"/")

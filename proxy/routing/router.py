@@ -10,7 +10,8 @@ from typing import Final
 
 from proxy.config.match import MatchSettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, grpc
-from proxy.messages.paths import decoded, has_dot_segment
+from proxy.messages.dot_segments import Readings, has_dot_segment
+from proxy.messages.paths import decoded
 from proxy.messages.reasons import BAD_REQUEST, NO_ROUTE
 
 _DEFAULT_PORTS: Final = {b"http": b":80", b"https": b":443"}
@@ -107,20 +108,32 @@ class Router:
         self._any_host = _Paths()
         self._hosts: dict[bytes, _Paths] = {}
         self._no_route = refuse(Failure(NO_ROUTE, "No route matches this request"))
-        self._dot_segment = refuse(Failure(BAD_REQUEST, "The path has a `.` or `..` segment"))
+        self._dot_segment = refuse(Failure(BAD_REQUEST, "The path's `.` or `..` could lead out of its route"))
+        self._tells_paths_apart = False
 
     def add(self, route: Route) -> None:
         host = route.match.host
         paths = self._any_host if host is None else self._hosts.setdefault(host.encode(), _Paths())
         paths.add(route)
+        if route.match.path or route.match.exact or route.match.regex:
+            self._tells_paths_apart = True
 
     def handle(self, request: Request, call: Call) -> Awaitable[Outcome]:
         call.is_grpc = grpc.is_call(request)
         path = decoded(request.path)
-        if has_dot_segment(path):
-            return self._dot_segment(request, call)
         route = self.find(request, path, call.caller.listener)
-        return self._no_route(request, call) if route is None else route.handler(request, call)
+        if route is None:
+            return self._no_route(request, call)
+        if self._tells_paths_apart and has_dot_segment(path) and self._may_leave(route, request, call):
+            return self._dot_segment(request, call)
+        return route.handler(request, call)
+
+    def _may_leave(self, route: Route, request: Request, call: Call) -> bool:
+        """Whether the request could match this route, and yet reach what another guards or none offers."""
+        readings = Readings(request.path)
+        return not readings.is_complete or any(
+            self.find(request, decoded(path), call.caller.listener) is not route for path in readings.paths
+        )
 
     def find(self, request: Request, decoded_path: bytes, listener: str) -> Route | None:
         if self._hosts:

@@ -1,10 +1,13 @@
-"""Changes a request's path and method for the upstream, and changes redirects back for the caller."""
+"""Changes a request's path and method for the upstream, and the paths in its answer back."""
 
 from proxy.config.addresses import EndpointUrl
 from proxy.config.match import RewriteSettings
 from proxy.config.route import RouteSettings
-from proxy.messages import Call, Handler, Outcome, Request, Response
-from proxy.messages.paths import rest_after
+from proxy.messages import Call, Failure, Handler, Outcome, Request, Response
+from proxy.messages.dot_segments import Readings, has_dot_segment
+from proxy.messages.paths import decoded, rest_after
+from proxy.messages.reasons import BAD_REQUEST
+from proxy.stages.locations import Prefixes, names_paths
 
 
 class Rewrite:
@@ -38,28 +41,20 @@ class Rewrite:
         return request.replace(method=self._method, target=target)
 
     async def handle(self, request: Request, call: Call) -> Outcome:
+        if self._path is not None:
+            return await self._inner(self.apply(request), call)
+        path = request.path
+        if (self._old_prefix or self._new_prefix) and has_dot_segment(decoded(path)):
+            readings = Readings(self._unmatched(path))
+            if readings.climbs or not readings.is_complete:
+                return Failure(BAD_REQUEST, "The path's `..` could lead out of its route's prefix")
         outcome = await self._inner(self.apply(request), call)
-        if isinstance(outcome, Response) and self._path is None and 200 < outcome.status < 400:
-            return self._map_location(outcome, request, call)
+        if isinstance(outcome, Response) and names_paths(outcome):
+            rest = self._unmatched(path)
+            return Prefixes(path[: len(path) - len(rest)], self._new_prefix, rest).map_back(outcome, request)
         return outcome
 
     def _unmatched(self, path: bytes) -> bytes:
         """All of the path if it lacks the prefix, as it may when this route is another's fallback."""
         rest = rest_after(path, self._old_prefix)
         return path if rest is None else rest
-
-    def _map_location(self, response: Response, request: Request, call: Call) -> Response:
-        location = response.headers.get(b"location") or b""
-        origin = (request.scheme or call.caller.scheme) + b"://" + request.host
-        if location.startswith(b"/") and not location.startswith(b"//"):
-            origin = b""
-        start = origin + self._new_prefix
-        rest = location[len(start) :]
-        if not location or not location.startswith(start) or rest[:1] not in (b"", b"/", b"?", b"#"):
-            return response
-        path = request.path
-        target = path[: len(path) - len(self._unmatched(path))] + rest
-        if target.startswith((b"//", b"/\\")):  # A browser would take this for another host.
-            origin = (request.scheme or call.caller.scheme) + b"://" + request.host
-        location = origin + (target if target.startswith(b"/") else b"/" + target)
-        return response.replace(headers=response.headers.set(b"Location", location))

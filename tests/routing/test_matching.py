@@ -57,15 +57,6 @@ async def test_no_route_is_a_404(raw_origin, proxy):
     assert sidecar.sidecar.routes.unrouted.from_proxy == {404: 1}
 
 
-@pytest.mark.parametrize(
-    "path", ["/a/../b", "/a/.", "/a/%2e%2E/b", "/a/..%2fb", "/a%5c..%5cb", "/a/..;x/b", "/..?a"]
-)
-async def test_a_dot_segment_is_refused(raw_origin, proxy, path):
-    upstream = await raw_origin()
-    assert (await (await proxy(upstream)).call("GET", path)).status == 400
-    assert not upstream.requests
-
-
 async def test_a_whole_url_goes_only_to_the_host_that_it_names(raw_origin, proxy):
     upstream = await raw_origin()
     sidecar = await proxy(policy=policy(upstream.url, [("any", "{}"), ("api", "{host: api.test}")]))
