@@ -35,6 +35,7 @@ class Outbox:
         self.arrivals: dict[tuple[Call, str], Running] = {}  # Writes that would be queued if they failed.
         self.evidence: defaultdict[str, Evidence] = defaultdict(Evidence)  # By route.
         self._plans: dict[str, Plan] = {}
+        self._resources: dict[str, Resources] = {}  # Of every route.
         self._relays: dict[str, Relay] = {}
         self._crowds = Crowds()
         self._turns = Turns(queue, self._crowds, self._relays)
@@ -47,12 +48,19 @@ class Outbox:
         """Seconds since 1970 that never step while the process runs."""
         return self._epoch + self._clock()
 
-    def follow(self, plans: dict[str, Plan]) -> None:
+    def follow(self, plans: dict[str, Plan], resources: dict[str, Resources]) -> None:
         """Starts or goes on delivering. The waiting writes of a route with no plan become dead letters."""
         for route, plan in plans.items():
             if route not in self._plans or self._plans[route].resources.rule != plan.resources.rule:
                 self._regroup(route, plan.resources)
-        self._plans = plans
+        # A route with no queue that moves along with one still writes to the same things.
+        known = self._resources.keys() & resources.keys()
+        moves = {route: (self._resources[route].upstream, resources[route].upstream) for route in known}
+        queues_moves = {move for route, move in moves.items() if route in plans and move[0] != move[1]}
+        for route, move in moves.items():
+            if route not in plans and move in queues_moves:
+                self.order.regroup(route, resources[route].at)
+        self._plans, self._resources = plans, resources
         for route, relay in self._relays.items():
             relay.plan = plans.get(route)
         self.queue.on_change = self._wake_relays

@@ -19,7 +19,7 @@ class Resources:
         fixed_path, self._method = (
             (route.rewrite.path, route.rewrite.method) if route.rewrite else (None, None)
         )
-        self._upstream = upstream.encode()
+        self.upstream = upstream.encode()
         # A fixed path would make one resource of all that callers tell apart.
         self._rewrite = Rewrite(route, guarded) if Rewrite.is_needed(route) and fixed_path is None else None
         rule = (upstream, self._rewrite and (route.upstream, route.rewrite, route.match))
@@ -34,7 +34,7 @@ class Resources:
         if self._rewrite is not None:
             target = self._rewrite.apply(Request(b"PUT", target, host, NO_HEADERS)).target
         path, _, query = target.partition(b"?")
-        return _number(b"\n".join((self._upstream, host.lower(), query, decoded(path))))
+        return _number(b"\n".join((self.upstream, host.lower(), query, decoded(path))))
 
     def replaces(self, request: Request) -> bool:
         """Whether it leaves nothing of what was there. A PUT may be partial: RFC 9110, section 14.5."""

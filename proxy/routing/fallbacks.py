@@ -117,7 +117,7 @@ class Fallbacks:
                 courier = ToUpstream(handler, self._clock)
             plans[route] = Plan(settings, courier, survey.resources[route])
         if stores.outbox is not None:
-            stores.outbox.follow(plans)
+            stores.outbox.follow(plans, survey.resources)
 
     def queue_depth(self, route: str) -> int:
         """How many of the route's writes wait to be delivered."""

@@ -98,6 +98,16 @@ async def test_a_write_on_another_route_waits_for_its_callers_delivery():
     assert (shop.landed(), await fates(shop)) == ([first, second], [])
 
 
+@on_virtual_time
+async def test_a_write_on_another_route_overtakes_though_their_upstream_is_renamed_while_it_runs():
+    shop, _ = await after_an_outage()
+    shop.latency = 1
+    shop.begin(Prefer="direct")
+    await asyncio.sleep(0.1)
+    await shop.load("backoff: 5s", ONE_TRY, upstream="store")
+    assert await fates(shop) == [("superseded", "503")]
+
+
 @pytest.mark.parametrize("latency", [0.001, 0.1])
 @pytest.mark.parametrize(
     "make",
