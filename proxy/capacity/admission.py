@@ -12,11 +12,13 @@ from proxy.timing import NEVER, Clock
 CPU: Final = "cpu"
 CALLS: Final = "calls"
 DESCRIPTORS: Final = "descriptors"
+MEMORY: Final = "memory"
 
 DETAILS: Final = {
     CPU: "The proxy is short of CPU",
     CALLS: "The proxy is running as many calls as `limits.calls` allows",
     DESCRIPTORS: "The proxy is short of file descriptors or ports",
+    MEMORY: "The proxy holds as many bytes of bodies as `limits.buffers` allows",
 }
 _FAILURES: Final = {
     cause: Failure(OVERLOADED, detail, retry_after=1.0, error="proxy_internal_response")
@@ -51,6 +53,8 @@ class Capacity:
 
     def shortage(self, of_route: int) -> str:
         """What is lacking for a call, if anything is. It is counted already, and `of_route` includes it."""
+        if self.allowance.is_exhausted:
+            return MEMORY
         running = self.running
         if running <= self._plenty:
             return ""
@@ -64,8 +68,11 @@ class Capacity:
 
     def shed(self, cause: str) -> Failure:
         self.shed_calls[cause] += 1
-        self._shed_at[cause] = self._clock()
+        self.note_shortage(cause)
         return _FAILURES[cause]
+
+    def note_shortage(self, cause: str) -> None:
+        self._shed_at[cause] = self._clock()
 
     def recent_shortages(self) -> list[str]:
         since = self._clock() - _SHOWN_FOR

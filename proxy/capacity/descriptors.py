@@ -40,9 +40,11 @@ class Descriptors:
 
     def make_room(self, wanted: int) -> bool:
         """Whether that many more may be opened, if need be in place of an idle connection."""
-        return (
-            self.callers() + self.upstream + wanted <= self.limit or self.close_idle() or self._evict_caller()
-        )
+        excess = self.callers() + self.upstream + wanted - self.limit
+        if excess <= 0:
+            return True
+        # An evicted caller counts until the next turn of the loop, so some excess is only apparent.
+        return (self.close_idle() or self._evict_caller()) and excess <= 1 + self.limit // 24
 
     def close_idle(self) -> bool:
         """Closes the connection to an upstream that has been idle for longest, if there is one."""

@@ -48,7 +48,9 @@ class Callers:
     def make_room(self) -> bool:
         """For the connection just added. False if it is one too many."""
         frontend = self.frontend
-        return frontend.connections <= frontend.limits.connections or frontend.idle.close_longest_idle()
+        if frontend.connections > frontend.limits.connections:
+            return frontend.idle.close_longest_idle()
+        return frontend.descriptors.make_room(0)
 
     def remove(self, connection: Served) -> None:
         if connection in self.served:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Final
 
+from proxy.capacity.descriptors import unlimited
 from proxy.http.idle_callers import IdleCallers
 from proxy.messages import (
     Allowance,
@@ -54,6 +55,7 @@ class Frontend:
         self.draining = False  # Whether each response asks the caller to close its connection.
         self.connections = 0
         self.idle = IdleCallers(clock)
+        self.descriptors = unlimited()
         self.refused: Counter[int] = Counter()  # Requests that never reached the handler, by status.
         self.failed_handshakes: Counter[str] = Counter()  # By `certificate`, `protocol` or `timeout`.
         self.http2_refusals: Counter[str] = Counter()  # By `streams`, `flood` or `protocol`.

@@ -37,11 +37,18 @@ class Listener(Callers):
         self._idle_deadline = NEVER
 
     async def start(self) -> None:
+        """Also ends `accept_slowly`."""
         loop = asyncio.get_running_loop()
         serve = loop.create_unix_server if self.socket.family == socket.AF_UNIX else loop.create_server
         # The loop closes the socket that it is given, and this one must outlive that: see `_stop_accepting`.
-        for _ in range(_ACCEPTS_PER_TURN):
+        while len(self._servers) < _ACCEPTS_PER_TURN and self.socket.fileno() >= 0:
             self._servers.append(await serve(self.new_protocol, sock=self.socket.dup(), backlog=BACKLOG))
+
+    def accept_slowly(self, backlog: int) -> None:
+        """Takes one connection in each turn of the loop, and lets only so many wait."""
+        while len(self._servers) > 1:
+            self._servers.pop().close()
+        self.socket.listen(backlog)
 
     def set_tls(self, tls: TlsFiles | None) -> None:
         """For the connections that come next."""

@@ -176,7 +176,8 @@ class ServerConnection(Connection):
             try:
                 response = response_for(outcome, call)
                 uploaded = self.at_message_end
-                keep_alive = head.keep_alive and uploaded and not self._frontend.draining
+                is_welcome = not self._frontend.draining and not self._caller.is_dismissed
+                keep_alive = head.keep_alive and uploaded and is_welcome
                 if isinstance(response.body, bytes):
                     body = response.body if has_body(request, response) else b""
                     sent = self._send_whole(request, head, response, body, keep_alive)

@@ -31,6 +31,7 @@ class Caller:
         self.scheme = scheme
         self.identity = identity  # A digest of its TLS certificate, if it showed one.
         self.speaks_http2 = False
+        self.is_dismissed = False  # Whether its HTTP/1 connection is to close after this call.
 
 
 class Timeouts:

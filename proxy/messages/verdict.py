@@ -18,6 +18,7 @@ class Verdict:
         self.seconds = seconds
         self.endpoint = endpoint  # For logs and traces; never shown to the caller.
         self.waited = seconds  # How long the upstream took, which leaves out the caller's upload.
+        self.stalled = 0.0  # How long the proxy itself stood still meanwhile. `waited` leaves that out too.
         self.sent = True  # Whether any of the request left for the upstream.
         self.is_success = False  # Only these earn retries, and tell how long an answer takes.
         self.was_retried = False  # By a sidefuse further on.

@@ -38,7 +38,7 @@ class Compiler:
         """The route's own try at its upstream: all that lies inside its fallbacks."""
         clock = self.clock
         expect = Expect(route.expect, clock, self.allowance) if route.expect else None
-        handler: Handler = Forward(route, state, upstream, expect, clock).handle
+        handler: Handler = Forward(route, state, upstream, expect, self.capacity.lag, clock).handle
         handler = self.instruments.around_attempt(route.name, handler)
         if route.hedge:
             handler = Hedge(route.hedge, route.idempotent, state, handler, clock).handle

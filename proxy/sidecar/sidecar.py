@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from random import Random
 
 from pydantic import SecretStr
 
-from proxy.capacity.admission import Capacity
+from proxy.capacity.admission import CPU, Capacity
+from proxy.capacity.backlog import Backlog
 from proxy.capacity.descriptors import Descriptors, allowed_for_calls
 from proxy.config.addresses import EndpointUrl, ListenAddress
 from proxy.config.policy import Policy
@@ -52,8 +54,9 @@ class Sidecar:
         self.frontend = Frontend(_limits(policy), allowance, clock)
         self.stores = OwnedStores(clock)
         descriptors = Descriptors(
-            allowed_for_calls(len(policy.listen)), lambda: self.frontend.connections, lambda: False
+            allowed_for_calls(len(policy.listen)), lambda: self.frontend.connections, self.frontend.evict_idle
         )
+        self.frontend.descriptors = descriptors
         self.capacity = Capacity(allowance, clock, descriptors)
         self.routes = Routes(
             self._client, self.stores, allowance, log_transition, clock, Random(), capacity=self.capacity
@@ -84,7 +87,8 @@ class Sidecar:
             self.addresses[listener.name] = bound_address(listener.socket)
             await listener.start()
         self.listeners = listeners
-        self.capacity.lag.start()
+        on_overload = partial(self.capacity.note_shortage, CPU)
+        self.capacity.lag.start([Backlog(each, on_overload).tend for each in listeners])
         self.registrations.apply(self.policy.listen, self.addresses, self.admin_port)
 
     async def apply(self, policy: Policy) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 
-from proxy.capacity.admission import CPU, Capacity
+from proxy.capacity.admission import CPU, DESCRIPTORS, Capacity
 from proxy.messages import Call, Handler, Outcome, Request
 from proxy.stages.state import Traffic
 
@@ -30,4 +30,6 @@ class Admit:
         return await self._inner(request, call)
 
     async def _shed(self, cause: str, call: Call) -> Outcome:
+        if cause == DESCRIPTORS:  # Or the callers that are turned away would use up the rest.
+            call.caller.is_dismissed = True
         return self._capacity.shed(cause)

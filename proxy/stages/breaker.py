@@ -7,7 +7,7 @@ from typing import Final
 from proxy.config.resilience import BreakerSettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response
 from proxy.messages.reasons import CIRCUIT_OPEN, TIMEOUT
-from proxy.messages.verdict import NOBODY, UPSTREAM
+from proxy.messages.verdict import CALLER, NOBODY, UPSTREAM
 from proxy.policy.breaker import REFUSED, UNJUDGED, Breaker
 from proxy.policy.suspects import traits_of
 from proxy.stages.grpc import Messages
@@ -67,11 +67,11 @@ class Guard:
             raise
 
         now, verdict = self._clock(), call.verdict
-        seconds = call.waited_on_upstream(admitted, now)
+        seconds = _waited(call, admitted, now)
         if verdict is None:
             self._release(ticket)
         elif verdict.fault != NOBODY and verdict.fault != UPSTREAM:
-            if verdict.reason == TIMEOUT:
+            if verdict.fault == CALLER and verdict.reason == TIMEOUT:
                 self._give_up(_Admission(ticket, request, call, admitted))
             else:
                 self._release(ticket)
@@ -114,7 +114,7 @@ class Guard:
         """The caller has left, or its time is up. A gRPC call with no deadline may be a quiet stream."""
         call, now = admission.call, self._clock()
         is_quiet = call.is_grpc and call.expires == NEVER and call.patience == NEVER
-        waited = 0.0 if is_quiet else call.waited_on_upstream(admission.at, now)
+        waited = 0.0 if is_quiet else _waited(call, admission.at, now)
         if not self._breaker.suspects_hang(waited, now):
             self._release(admission.ticket)
         elif TIMEOUT in self._on:
@@ -146,3 +146,9 @@ class Guard:
 def _unjudged(outcome: Outcome) -> Messages | None:
     body = outcome.body if isinstance(outcome, Response) and not outcome.is_error else None
     return body if isinstance(body, Messages) and not body.is_judged else None
+
+
+def _waited(call: Call, since: float, now: float) -> float:
+    """On the upstream, and not on the proxy itself."""
+    seconds, verdict = call.waited_on_upstream(since, now), call.verdict
+    return seconds if verdict is None else max(seconds - verdict.stalled, 0.0)

@@ -1,8 +1,5 @@
 """Treats a 2xx whose JSON body says that it failed as the failure that it is."""
 
-import asyncio
-import gzip
-import io
 import json
 import zlib
 from typing import Final
@@ -12,9 +9,11 @@ from proxy.messages import Allowance, BrokenStream, Failure, Outcome, Request, R
 from proxy.messages.headers import tokens
 from proxy.messages.kept_bodies import Held
 from proxy.messages.reasons import BAD_BODY, TIMEOUT
-from proxy.timing import NEVER, Clock
+from proxy.timing import Clock, TimeLimit
 
 _READABLE: Final = (b"gzip", b"x-gzip", b"deflate", b"identity")
+_MOST_CODINGS: Final = 3
+_MOST_MEMBERS: Final = 32
 _WITHOUT_WHOLE_BODY: Final = (204, 205, 206)
 
 
@@ -44,7 +43,7 @@ class Expect:
 
         held = Held(body, self._limit, self._allowance)
         try:
-            async with asyncio.timeout(None if deadline == NEVER else deadline - self._clock()):
+            async with TimeLimit(deadline - self._clock()):
                 whole = await held.fill(self._reserve)
         except BaseException as error:
             held.close()
@@ -61,7 +60,7 @@ class Expect:
             text = _unpacked(body, response.headers.get(b"content-encoding"), self._limit)
             if text is None or _holds(json.loads(text), self._wanted):
                 return response
-        except ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error:
+        except ValueError, RecursionError, EOFError, zlib.error:
             pass  # What is not JSON is not what was expected.
         headers = response.headers.set(b"X-Sidefuse-Reason", BAD_BODY.encode())
         return response.replace(headers=headers, reason=BAD_BODY)
@@ -77,15 +76,35 @@ def _has_verdict(request: Request, response: Response) -> bool:
 
 
 def _unpacked(body: bytes, codings: bytes | None, limit: int) -> bytes | None:
-    """The body without its content codings, or None if it is too large or in an unknown one."""
-    for coding in reversed(tokens(codings)):
+    """The body without its content codings, or None if it is too large, or they are many or unknown."""
+    layers = tokens(codings)
+    if len(layers) > _MOST_CODINGS:
+        return None
+    for coding in reversed(layers):
         if coding not in _READABLE or len(body) > limit:
             return None
         if coding == b"deflate":
             body = zlib.decompressobj().decompress(body, limit + 1)
         elif coding != b"identity":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+            if (unpacked := _gunzipped(body, limit)) is None:
+                return None
+            body = unpacked
     return body if len(body) <= limit else None
+
+
+def _gunzipped(packed: bytes, limit: int) -> bytes | None:
+    """Not by `gzip`, which takes 0.4 s over a megabyte of empty members, and reads padding byte by byte."""
+    body = b""
+    for _ in range(_MOST_MEMBERS):
+        member = zlib.decompressobj(zlib.MAX_WBITS + 16)
+        body += member.decompress(packed, limit + 1 - len(body))
+        if len(body) > limit:
+            return None
+        if not member.eof:
+            raise EOFError
+        if not (packed := member.unused_data.lstrip(b"\0")):
+            return body
+    return None
 
 
 def _holds(found: object, wanted: object) -> bool:

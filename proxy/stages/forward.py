@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import Final
 
+from proxy.capacity.lag import Lag
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Failure, Outcome, Replay, Request, Response, Stream, Verdict
 from proxy.messages.reasons import CONNECT, TIMEOUT
@@ -11,7 +12,7 @@ from proxy.messages.verdict import NOBODY, UPSTREAM
 from proxy.policy.resend import is_repeatable, may_resend
 from proxy.stages.expect import Expect
 from proxy.stages.grpc import settle, with_deadline
-from proxy.stages.judge import judge, judge_body
+from proxy.stages.judge import excuse, judge, judge_body
 from proxy.stages.state import RouteState
 from proxy.timing import Clock
 from proxy.upstream.endpoint import Endpoint
@@ -22,8 +23,15 @@ _ABSOLUTE_URL: Final = re.compile(rb"(https?)://([^/?#]*)(.*)", re.IGNORECASE)
 
 class Forward:
     def __init__(
-        self, route: RouteSettings, state: RouteState, upstream: Upstream, expect: Expect | None, clock: Clock
+        self,
+        route: RouteSettings,
+        state: RouteState,
+        upstream: Upstream,
+        expect: Expect | None,
+        lag: Lag,
+        clock: Clock,
     ) -> None:
+        self._lag = lag
         self._latency = state.latency
         self._budget = state.budget
         self._expect = expect
@@ -39,7 +47,7 @@ class Forward:
         started = self._clock()
         if started >= call.deadline:
             late = Failure(TIMEOUT, "The time ran out before the request could be sent")
-            call.verdict = judge(late, call, started, started, "")
+            call.verdict = excuse(judge(late, call, started, started, ""), self._lag, call.entered, started)
             return late
         endpoint = self._upstream.choose(call, started)
         if isinstance(endpoint, Failure):
@@ -63,6 +71,7 @@ class Forward:
         call.endpoint = endpoint.name
         endpoint.attempts += 1
         endpoint.score.begin(started)
+        self._lag.watch(started)
         try:
             outcome = await endpoint.client.send(request, call, host, started, False)
             if isinstance(outcome, Failure) and outcome.stale:
@@ -95,7 +104,7 @@ class Forward:
         self, request: Request, call: Call, outcome: Outcome | None, endpoint: Endpoint, started: float
     ) -> None:
         now = self._clock()
-        verdict = judge(outcome, call, started, now, endpoint.name)
+        verdict = excuse(judge(outcome, call, started, now, endpoint.name), self._lag, started, now)
         call.record(request, verdict)
         streak = endpoint.score.streak
         endpoint.score.end(verdict, now)

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from proxy.capacity.lag import Lag
 from proxy.messages import Call, Failure, Outcome, Stream, Verdict
 from proxy.messages.reasons import (
     BAD_REQUEST,
@@ -11,6 +12,7 @@ from proxy.messages.reasons import (
     GRPC_FAILURES,
     PROTOCOL,
     RESET,
+    TIMEOUT,
 )
 from proxy.messages.verdict import CALLER, NOBODY, PROXY, UPSTREAM
 from proxy.stages.grpc import Messages
@@ -39,6 +41,16 @@ def judge(outcome: Outcome | None, call: Call, started: float, now: float, endpo
         verdict.is_success = True
     if call.is_delivery and verdict.fault == UPSTREAM and verdict.reason != CONNECT:
         verdict.fault = CALLER
+    return verdict
+
+
+def excuse(verdict: Verdict, lag: Lag, since: float, now: float) -> Verdict:
+    """Takes the proxy's own stalls since that moment off the upstream's account."""
+    verdict.stalled = lag.stalled(since, now)
+    if verdict.stalled:
+        verdict.waited = max(verdict.waited - verdict.stalled, 0.0)
+        if verdict.reason == TIMEOUT and lag.explains(since, now):
+            verdict.fault = PROXY
     return verdict
 
 

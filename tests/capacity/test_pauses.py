@@ -1,6 +1,7 @@
 """A proxy that was held up reads what has arrived before it says that time is up."""
 
 import asyncio
+import signal
 import socket
 import time
 
@@ -8,7 +9,8 @@ import pytest
 
 from proxy.capacity.lag import Lag
 from proxy.timing import TimeLimit, Waiter
-from support.virtual import now, on_virtual_time
+from support.virtual import Service, now, on_virtual_time
+from support.wire import response, until
 
 
 @pytest.fixture
@@ -73,3 +75,45 @@ async def test_lag_is_shown_for_a_second_and_remembered_for_the_attempts_that_it
     assert lag.seconds == pytest.approx(0, abs=1e-6)
     assert not lag.explains(began, clock())
     lag.stop()
+
+
+@pytest.mark.parametrize("route", ["timeout: 1s", "timeout: {total: 1s, attempt: 500ms}"])
+async def test_a_stopped_proxy_passes_on_what_was_answered_meanwhile(running, raw_origin, route):
+    stopped = asyncio.Event()
+
+    async def answer(wire, request):
+        await stopped.wait()
+        wire.send(response(200))
+
+    upstream = await raw_origin(answer)
+    sidecar = await running(upstream, route)
+    calls = asyncio.gather(*[sidecar.call() for _ in range(10)])
+    await until(lambda: len(upstream.requests) >= 10)
+    sidecar.signal(signal.SIGSTOP)
+    stopped.set()
+    await asyncio.sleep(1.2)
+    sidecar.signal(signal.SIGCONT)
+    assert [each.status for each in await calls] == [200] * 10
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "route"),
+    [
+        ((10, 200), "timeout: 1s\nbreaker: {consecutive_failures: 1}"),
+        ((0.9, 200), "breaker: {slow_after: 500ms, slow_rate: 50%, min_calls: 1}"),
+    ],
+)
+@pytest.mark.parametrize("stalls", [True, False])
+@on_virtual_time
+async def test_time_lost_in_a_stall_is_not_the_upstreams(behaviour, route, stalls):
+    service = await Service.start(lambda _: behaviour, f"retry: off\n{route}")
+    lag = service.routes.capacity.lag
+    lag.start()
+    call = asyncio.create_task(service.call())
+    await asyncio.sleep(0.001)
+    if stalls:  # Its timer runs late, as it would have.
+        lag._timer.cancel()
+        asyncio.get_running_loop().call_later(0.8, lag._tick)
+    await call
+    lag.stop()
+    assert service.state.breaker.state == ("closed" if stalls else "open")

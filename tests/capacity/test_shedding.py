@@ -74,6 +74,7 @@ async def test_a_hung_route_leaves_descriptors_to_the_others(raw_origin, proxy, 
     sidecar = await with_descriptors(50, proxy, monkeypatch, two_routes(hung, well))
     assert (await fill(sidecar, 22)).in_flight == 20
     assert sidecar.sidecar.capacity.shed_calls["descriptors"] == 2
+    assert (await sidecar.wires[-1].response()).header("Connection") == "close"
     assert [each.status for each in await asyncio.gather(*[sidecar.call() for _ in range(3)])] == [200] * 3
 
 
@@ -118,3 +119,23 @@ async def test_a_health_check_that_finds_no_descriptor_says_nothing(raw_origin, 
     sidecar = (await with_descriptors(0, proxy, monkeypatch, policy)).sidecar
     await until(lambda: sidecar.capacity.shed_calls["descriptors"] > 5)
     assert sidecar.routes.upstreams["pool"].endpoints[0].passes_checks
+
+
+async def test_idle_callers_make_room_when_descriptors_run_out(raw_origin, proxy, monkeypatch):
+    upstream = await raw_origin()
+    sidecar = await with_descriptors(10, proxy, monkeypatch, two_routes(upstream, upstream))
+    for _ in range(30):
+        await sidecar.connect()
+    await until(lambda: sidecar.sidecar.frontend.connections <= 12)
+    async with asyncio.timeout(10):  # A connection is not idle at once.
+        while (await sidecar.call()).status != 200:
+            await asyncio.sleep(0.1)
+
+
+async def test_new_calls_are_shed_while_the_memory_for_bodies_is_used_up(raw_origin, proxy):
+    sidecar = await proxy(await raw_origin())
+    allowance = sidecar.sidecar.frontend.allowance
+    allowance.used += 2 * allowance.limit
+    assert "`limits.buffers`" in (await sidecar.call()).json()["detail"]
+    allowance.used -= 2 * allowance.limit
+    assert (await sidecar.call()).status == 200

@@ -57,15 +57,17 @@ async def test_a_bad_body_trips_the_breaker_and_falls_back(proxy, raw_origin, bo
 async def test_what_is_too_large_or_has_no_body_passes_unchecked(proxy, raw_origin):
     large = BAD + b" " * 300_000
     bomb = gzip.compress(large)
+    members = gzip.compress(b"") * 40
     answers = [
         chunked(large),
         response(200, large),
         response(200, bomb, {"Content-Encoding": "gzip"}),
+        response(200, members, {"Content-Encoding": "gzip"}),
         204,
         404,
     ]
     running = await proxy(await raw_origin(*answers), EXPECT)
-    for body in (large, large, bomb, b"", b""):
+    for body in (large, large, bomb, members, b"", b""):
         answer = await running.call()
         assert (answer.body, answer.header("X-Sidefuse-Reason")) == (body, None)
 
