@@ -19,6 +19,7 @@ TRIALS: dict[str, Callable[[Bench], Rows]] = {
         connections.idle,
         connections.idle_tls,
         connections.descriptors,
+        connections.dead_endpoints,
         sizes.heads,
         sizes.slow_heads,
         sizes.buffers,

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
+from bench.lab import HOST
 from bench.limits.rig import KIB, MEMORY_CAP, Bench, request, require
 from bench.soak.callers import Streams, read_answer
 
@@ -53,14 +54,9 @@ def idle_tls(bench: Bench) -> Rows:
 
 
 async def descriptors(bench: Bench) -> Rows:
-    """Callers that are connected keep being served, though there are more of them than pooled connections."""
+    """Busy callers and the admin port keep being served, while more connect than there are descriptors."""
     async with bench.rig(MEMORY_CAP, f"--nofile={_DESCRIPTORS}", limits={"header_timeout": "5m"}) as rig:
         regulars = [await rig.connect() for _ in range(8)]
-        await asyncio.gather(*[rig.ask(request(path="/slow"), each) for each in regulars[:4]])
-        crowd = [await rig.connect() for _ in range(2 * _DESCRIPTORS)]
-        await crowd[-1][0].read()  # Closed unanswered, once none is left.
-        require(rig.proxy.descriptors() >= _DESCRIPTORS - 1, "the descriptors did not run out")
-
         process, lines = rig.proxy.process, len(rig.proxy.log_lines())
         began, cpu = time.monotonic(), process.cpu_seconds()
         outcomes: list[str] = []
@@ -70,7 +66,13 @@ async def descriptors(bench: Bench) -> Rows:
                 streams[1].write(request(path="/slow"))
                 outcomes.append((await read_answer(streams[0])).outcome)
 
-        await asyncio.gather(*map(keep_calling, regulars))
+        async def crowd_in() -> None:
+            for _ in range(2 * _DESCRIPTORS):
+                await rig.connect()
+            require((await rig.proxy.metrics()).total("connections") < _DESCRIPTORS, "too many are open")
+
+        await asyncio.gather(*[rig.ask(request(path="/slow"), each) for each in regulars[:4]])
+        await asyncio.gather(*map(keep_calling, regulars), crowd_in())
         share = (process.cpu_seconds() - cpu) / (time.monotonic() - began)
         lines = len(rig.proxy.log_lines()) - lines
         served = outcomes.count("200")
@@ -85,3 +87,20 @@ async def descriptors(bench: Bench) -> Rows:
         f"{served} of {len(outcomes)} calls on open connections served, at {share:.0%} of a core and with "
         f"{lines} lines of log; recovers in {time.monotonic() - began:.2f} s",
     )
+
+
+async def dead_endpoints(bench: Bench) -> Rows:
+    count, seconds = bench.scaled(100), 10 * bench.scale
+    upstreams = {"dead": {"endpoints": [f"http://{HOST}:{bench.lab.port()}" for _ in range(count)]}}
+    dead = {"name": "dead", "match": {"path": "/dead"}, "upstream": "dead", "breaker": "off", "retry": "off"}
+    async with bench.rig(MEMORY_CAP, others=[dead], upstreams=upstreams) as rig:
+        streams, process = await rig.connect(), rig.proxy.process
+        for _ in range(count):
+            await rig.ask(request(path="/dead"), streams)
+        require(not (await rig.proxy.metrics()).total("endpoint_up", upstream="dead"), "one is taken for up")
+        shares = []
+        for _ in range(2):
+            cpu = process.cpu_seconds()
+            await asyncio.sleep(seconds)
+            shares.append((process.cpu_seconds() - cpu) / seconds)
+    yield f"{count} dead endpoints", f"{shares[0]:.1%} of a core for {seconds:g} s, then {shares[1]:.1%}"

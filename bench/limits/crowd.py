@@ -67,6 +67,15 @@ class Crowd:
                 self._call(now)
             await asyncio.sleep(_TICK)
 
+    async def connect_all(self) -> None:
+        """Fills the pool, a few connections at a time."""
+        while (missing := self._most_connections - len(self._idle)) > 0:
+            idle, self._idle = self._idle, {}
+            for _ in range(min(missing, 100)):
+                self._call(time.monotonic())
+            await self.finish()
+            self._idle |= idle
+
     async def finish(self) -> None:
         while self._busy:
             self._give_up(time.monotonic())

@@ -84,9 +84,13 @@ def _listed(outcomes: Counter[str], seconds: float) -> str:
     return ", ".join(f"{count / seconds:,.0f} {name}" for name, count in outcomes.most_common() if count)
 
 
-async def _overload(subject: Subject, port: int, peak: float, times: float, seconds: float) -> list[str]:
+async def _overload(
+    subject: Subject, port: int, peak: float, times: float, seconds: float, is_connected: bool
+) -> list[str]:
     crowd = Crowd(port, "/small", _PATIENCE, _CONNECTIONS)
-    await crowd.send(peak / 2, _SETTLING)
+    if is_connected:
+        await asyncio.wait_for(crowd.connect_all(), 30)
+    await crowd.send(peak / 2, _SETTLING / 2)
     async with subject.probed() as health:
         await crowd.send(peak * times, _SETTLING)
         await crowd.send(peak * times, seconds)
@@ -100,7 +104,7 @@ async def _overload(subject: Subject, port: int, peak: float, times: float, seco
     await finishing
     crowd.leave()
     return [
-        f"{times:g}x",
+        f"{times:g}x, {'connected' if is_connected else 'connecting'}",
         f"{len(good) / seconds / peak:.0%}",
         f"{statistics.median(good) * 1000:.0f} ms" if good else "-",
         _listed(outcomes, seconds) or "none",
@@ -119,7 +123,11 @@ def short_of_cpu(peer: Peer, loads: list[float], seconds: float) -> list[list[st
         with cpu_quota(subject.process, _CORES):
             load = run_wrk(lab, url, 4)
             peak = load.calls / load.seconds
-            rows = [uvloop.run(_overload(subject, service.port, peak, times, seconds)) for times in loads]
+            rows = [
+                uvloop.run(_overload(subject, service.port, peak, times, seconds, is_connected))
+                for is_connected in (True, False)
+                for times in loads
+            ]
     return [[peer.name, f"{peak:,.0f}/s", *row] for row in rows]
 
 
@@ -140,7 +148,7 @@ async def one_route_hung(lab: Lab, peer: Peer, seconds: float) -> list[str]:
         others.outcomes += before
 
     async with subject.probed() as health:
-        calling = asyncio.gather(stuck.send(4000 / seconds, seconds), call_others())
+        calling = asyncio.gather(stuck.send(1000, seconds), call_others())
         while not calling.done():
             newcomers.append(await _time_one_call(well.port, "/slow"))
     outcomes = others.outcomes + Counter(["200" if each <= _PATIENCE else "failed" for each in newcomers])
@@ -149,7 +157,9 @@ async def one_route_hung(lab: Lab, peer: Peer, seconds: float) -> list[str]:
         crowd.leave()
     for server in servers:
         server.close()
-    lost = f"{outcomes.total() - outcomes['200']:,} of {outcomes.total():,}"
+    total = outcomes.total()
+    del outcomes["200"]
+    lost = f"{_listed(outcomes, 1) or 'none'}, of {total:,}"
     return [peer.name, lost, refused or "none", str(subject.circuits_opened()), *health]
 
 

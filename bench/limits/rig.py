@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -127,7 +127,12 @@ class Bench:
 
     @asynccontextmanager
     async def rig(
-        self, *limits: str, route: dict[str, Any] | None = None, tls: bool = False, **top: object
+        self,
+        *limits: str,
+        route: dict[str, Any] | None = None,
+        others: Sequence[dict[str, Any]] = (),
+        tls: bool = False,
+        **top: object,
     ) -> AsyncIterator[Rig]:
         origin, port = Origin(), self.lab.port()
         listen: dict[str, object] = {"address": f"{HOST}:{port}"}
@@ -138,7 +143,7 @@ class Bench:
             context = ssl.create_default_context(cafile=certificate.authority)
         server = await asyncio.start_server(origin.serve, HOST, 0, backlog=4096)
         upstream = f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
-        routes = [{"name": "main", "upstream": upstream, "timeout": "60s", **(route or {})}]
+        routes = [{"name": "main", "upstream": upstream, "timeout": "60s", **(route or {})}, *others]
         proxy = Watched(self.lab, self.peer, {"listen": listen, "routes": routes, **top}, *limits)
         await proxy.ready()
         rig = Rig(proxy, origin, port, context)

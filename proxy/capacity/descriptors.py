@@ -38,13 +38,19 @@ class Descriptors:
         self.idlers: set[Idler] = set()
         self._evict_caller = evict_caller
 
-    def make_room(self, wanted: int) -> bool:
-        """Whether that many more may be opened, if need be in place of an idle connection."""
-        excess = self.callers() + self.upstream + wanted - self.limit
-        if excess <= 0:
-            return True
+    def make_room_to_dial(self) -> bool:
+        """Whether one more may be opened, if need be in place of an idle connection."""
+        return self._excess() < 0 or self._close_one()
+
+    def make_room_for_caller(self) -> bool:
+        """Whether the connection that was just accepted may stay."""
+        excess = self._excess()
         # An evicted caller counts until the next turn of the loop, so some excess is only apparent.
-        return (self.close_idle() or self._evict_caller()) and excess <= 1 + self.limit // 24
+        if excess > 1 + self.limit // 24:  # Refused callers linger, and must go faster than they come.
+            self._close_one()
+            self._close_one()
+            return False
+        return excess <= 0 or self._close_one()
 
     def close_idle(self) -> bool:
         """Closes the connection to an upstream that has been idle for longest, if there is one."""
@@ -53,6 +59,12 @@ class Descriptors:
             return False
         longest.close_longest_idle()
         return True
+
+    def _excess(self) -> int:
+        return self.callers() + self.upstream - self.limit
+
+    def _close_one(self) -> bool:
+        return self.close_idle() or self._evict_caller()
 
 
 def unlimited() -> Descriptors:

@@ -50,7 +50,7 @@ class Callers:
         frontend = self.frontend
         if frontend.connections > frontend.limits.connections:
             return frontend.idle.close_longest_idle()
-        return frontend.descriptors.make_room(0)
+        return frontend.descriptors.make_room_for_caller()
 
     def remove(self, connection: Served) -> None:
         if connection in self.served:

@@ -66,7 +66,6 @@ class Dialer:
     ) -> Failure | None:
         """On success, the protocol is connected. A failure that is the proxy's own is `overloaded`."""
         loop, capacity, began = asyncio.get_running_loop(), self._capacity, self._clock()
-        capacity.lag.watch(began)
         shaking_hands = False
         try:
             async with TimeLimit(min(timeout, _LONGEST)):

@@ -168,7 +168,7 @@ class Pool(Client):
 
     async def _dial(self, connection: _Counted, timeout: float, offer: tuple[str, ...]) -> Failure | None:
         descriptors = self._capacity.descriptors
-        if not descriptors.make_room(1):
+        if not descriptors.make_room_to_dial():
             return self._capacity.shed(DESCRIPTORS)
         connection.count(descriptors)
         try:

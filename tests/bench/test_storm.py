@@ -44,6 +44,7 @@ def test_a_short_storm_leaves_no_wrong_answer_and_no_leak(bench):
         "idle",
         "idle_tls",
         "descriptors",
+        "dead_endpoints",
         "heads",
         "slow_heads",
         "buffers",
