@@ -10,6 +10,7 @@ from proxy.timing import NEVER
 _FOR_THE_PROCESS: Final = 24
 _FOR_EACH_LISTENER: Final = 9
 _MOST_IN_RESERVE: Final = 512
+_IN_USE_FOR: Final = 1.0  # A connection that was needed so lately is not given up for a new caller.
 
 
 class Idler(Protocol):
@@ -37,34 +38,32 @@ class Descriptors:
         self.upstream = 0
         self.idlers: set[Idler] = set()
         self._evict_caller = evict_caller
+        # Out of the reserve, since an evicted caller counts until the next turn of the loop.
+        self._overdraft = min((limit + 23) // 24, _MOST_IN_RESERVE // 4)
 
     def make_room_to_dial(self) -> bool:
-        """Whether one more may be opened, if need be in place of an idle connection."""
-        return self._excess() < 0 or self._close_one()
+        """Whether one more may be opened. A call that was accepted may go further than a new caller."""
+        excess = self._excess()
+        return excess < 0 or self.close_idle(NEVER) or self._evict_caller() or excess < 2 * self._overdraft
 
-    def make_room_for_caller(self) -> bool:
+    def make_room_for_caller(self, now: float) -> bool:
         """Whether the connection that was just accepted may stay."""
         excess = self._excess()
-        # An evicted caller counts until the next turn of the loop, so some excess is only apparent.
-        if excess > 1 + self.limit // 24:  # Refused callers linger, and must go faster than they come.
-            self._close_one()
-            self._close_one()
-            return False
-        return excess <= 0 or self._close_one()
+        for _ in range(min(excess, 2)):  # Refused callers linger, and must go faster than they come.
+            if not self.close_idle(now - _IN_USE_FOR):
+                self._evict_caller()
+        return excess <= self._overdraft
 
-    def close_idle(self) -> bool:
-        """Closes the connection to an upstream that has been idle for longest, if there is one."""
+    def close_idle(self, since: float) -> bool:
+        """Closes the connection to an upstream that has been idle for longest, if since before then."""
         longest = min(self.idlers, key=lambda idler: idler.idle_since(), default=None)
-        if longest is None or longest.idle_since() == NEVER:
+        if longest is None or longest.idle_since() >= since:
             return False
         longest.close_longest_idle()
         return True
 
     def _excess(self) -> int:
         return self.callers() + self.upstream - self.limit
-
-    def _close_one(self) -> bool:
-        return self.close_idle() or self._evict_caller()
 
 
 def unlimited() -> Descriptors:

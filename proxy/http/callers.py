@@ -50,7 +50,7 @@ class Callers:
         frontend = self.frontend
         if frontend.connections > frontend.limits.connections:
             return frontend.idle.close_longest_idle()
-        return frontend.descriptors.make_room_for_caller()
+        return frontend.descriptors.make_room_for_caller(frontend.clock())
 
     def remove(self, connection: Served) -> None:
         if connection in self.served:

@@ -15,7 +15,7 @@ from proxy.http.certificates import certificates_of
 from proxy.http.tls import TlsLayer
 from proxy.messages import Failure
 from proxy.messages.reasons import CONNECT, PROTOCOL, TIMEOUT
-from proxy.timing import Clock, TimeLimit
+from proxy.timing import NEVER, Clock, TimeLimit
 from proxy.upstream.dns import addresses_of
 
 # What TLS offers by ALPN.
@@ -85,7 +85,7 @@ class Dialer:
             if isinstance(error, TimeoutError) and capacity.lag.explains(began, self._clock()):
                 return capacity.shed(CPU)
             if self._is_shortage(error):
-                capacity.descriptors.close_idle()
+                capacity.descriptors.close_idle(NEVER)
                 return capacity.shed(DESCRIPTORS)
             detail, token = _explain_handshake(error) if shaking_hands else _explain(error)
             return Failure(CONNECT, detail, error=token)
