@@ -26,7 +26,7 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m bench.faults", description=__doc__)
     add_case_options(parser, "report")
     add = parser.add_argument
-    add("--budget", type=float, default=4000, help="calls a second of all cells together (default: 4000)")
+    add("--budget", type=float, default=3000, help="calls a second of all cells together (default: 3000)")
     add("--save", type=Path, metavar="FILE", help="append each result to this file")
     add("--as", dest="label", default="sidefuse", metavar="NAME", help="the column of this build of sidefuse")
     add(

@@ -16,6 +16,8 @@ from proxy.messages import Headers
 from proxy.simulator.score import Score
 from proxy.simulator.traffic import Arrival
 
+_MOST_DELAY = 0.1
+
 
 def _request(call: Arrival, number: int) -> bytes:
     fields = [*call.headers(), (CALL_HEADER, b"%b %d" % (call.callers.name.encode(), number))]
@@ -28,7 +30,7 @@ class Cell:
         self.peer = peer
         self.seed = seed
         self.scenario = scenario = case.scenario
-        self.crowded = False  # Whether it had to compete with other cells for the proxy's core.
+        self._lagged = False
         self._name = case.name
         self._started = math.inf
         self._score = Score()
@@ -60,7 +62,7 @@ class Cell:
         callers = [Caller(each.port) for each in self.services or self.origins]
         self._started = time.monotonic()
         playing = asyncio.gather(*(origin.play() for origin in self.origins))
-        lag = await self._make_calls(callers)
+        await self._make_calls(callers)
         await playing
         while self._running and self._now() < self.scenario.duration + self.timeout + 1:
             await asyncio.sleep(0.05)
@@ -75,25 +77,27 @@ class Cell:
             score=self._score,
             load=self.scenario.faulty_load([origin.model for origin in self.origins]),
             applied_twice=sum(times > 1 for times in self._writes.values()),
-            lagged=lag > 0.1 or self.crowded or any(caller.starved for caller in callers),
+            lagged=self._lagged or any(caller.starved for caller in callers),
             version=version,
         )
+
+    def note_delay(self, seconds: float) -> None:
+        """One that the machine caused, and that has just ended."""
+        self._lagged |= seconds > _MOST_DELAY and self._now() > 0
 
     def _now(self) -> float:
         return time.monotonic() - self._started
 
-    async def _make_calls(self, callers: list[Caller]) -> float:
-        """Returns the longest that a call left late. Its time counts from when it was due."""
-        lag = 0.0
+    async def _make_calls(self, callers: list[Caller]) -> None:
+        """A call's time counts from when it was due."""
         for number, call in enumerate(self.scenario.calls(self.seed)):
             if (early := call.at - self._now()) > 0:
                 await asyncio.sleep(max(early, 0.001))  # uvloop would round a shorter sleep to none.
-            lag = max(lag, self._now() - call.at)
+            self.note_delay(self._now() - call.at)
             self._running += 1
             caller = callers[call.sidecar if self.services else number % len(callers)]
             patience = min(call.callers.patience, self.timeout + 0.5)
             caller.call(_request(call, number), patience, partial(self._count, call))
-        return lag
 
     def _count(self, call: Arrival, succeeded: bool, began: float) -> None:
         self._running -= 1

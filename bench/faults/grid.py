@@ -6,106 +6,73 @@ for each sidecar of its cells.
 
 import asyncio
 import gc
-from collections.abc import Callable, Collection, Sequence
-from functools import cache
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import psutil
-
+from bench.faults.caller import Caller
 from bench.faults.cell import Cell
-from bench.faults.results import NO_PROXY, Result
-from bench.lab import PROXY_CORE, Lab
-from bench.peers import Peer
+from bench.faults.origin import Origin
+from bench.faults.results import Result
+from bench.faults.timetable import timetable
+from bench.lab import Lab
+from bench.peers import Peer, Service
+from bench.report import progress
+from proxy.simulator.model import EndpointModel
 
-# What a call costs the two cores, relative to one through Envoy.
-_COST = {NO_PROXY: 0.6, "haproxy": 0.8, "nginx": 0.8, "traefik": 2.0}
-_MOST_CONNECTIONS = 4000  # Well within a proxy's own limit, at which one cell would fail another's calls.
-
-
-@cache
-def _cost(cell: Cell) -> float:
-    """Calls that get stuck cost far more, since each attempt takes a new connection."""
-    return _rate(cell) * _COST.get(cell.peer, 1.0) * (1 + 3 * _stuck_share(cell))
+_PULSE = 0.1
 
 
-def _rate(cell: Cell) -> float:
-    return cell.scenario.size / cell.scenario.duration
+async def _take_pulse(port: int, cells: Sequence[Cell]) -> None:
+    """Calls an idle route of their proxy. When that is slow, one cell's load is delaying the others."""
 
+    def note(sent: float, succeeded: bool, began: float) -> None:
+        for cell in cells:
+            cell.note_delay(began - sent)
 
-def _stuck_share(cell: Cell) -> float:
-    shares = [
-        1 / cell.scenario.endpoints if episode.hang else 1 - episode.capacity / _rate(cell)
-        for episode in cell.scenario.episodes
-    ]
-    return max([0, *shares])
-
-
-@cache
-def _connections(cell: Cell) -> float:
-    """About the most that will be open at once. Retries and their waits can triple a call's time."""
-    scenario = cell.scenario
-    longest = min(cell.timeout, scenario.recovery - scenario.onset)
-    running = sum(
-        scenario.mean_rate(each) * (3 * each.mean_latency + each.stream) for each in scenario.callers
-    )
-    return len(cell.services) + running + _rate(cell) * _stuck_share(cell) * longest
-
-
-def _next(waiting: Sequence[Cell], running: Collection[Cell], budget: float) -> Cell | None:
-    """The first that fits beside those that run."""
-    calls, connections = (
-        budget - sum(map(_cost, running)),
-        _MOST_CONNECTIONS - sum(map(_connections, running)),
-    )
-    fitting = (
-        each
-        for each in waiting
-        if not running or (_cost(each) <= calls and _connections(each) <= connections)
-    )
-    return next(fitting, None)
-
-
-async def _watch_proxy_core(running: Collection[Cell]) -> None:
-    """When that core is full, one cell's fault fails the calls of the others."""
-    psutil.cpu_percent(percpu=True)  # Each call reports the time since the one before.
-    while True:
-        await asyncio.sleep(0.5)
-        if psutil.cpu_percent(percpu=True)[PROXY_CORE] > 97 and len(running) > 1:
-            for cell in running:
-                cell.crowded = True
+    caller = Caller(port)
+    try:
+        while True:
+            caller.call(b"GET /health HTTP/1.1\r\nHost: shop\r\n\r\n", 1, partial(note, time.monotonic()))
+            await asyncio.sleep(_PULSE)
+    finally:
+        await caller.close()
 
 
 async def run_grid(
     lab: Lab, cells: Sequence[Cell], peers: Sequence[Peer], budget: float, keep: Callable[[Result], None]
 ) -> None:
-    """`budget` is the calls a second of all running cells together."""
+    """`budget` is the work of all running cells together, in calls a second through Envoy."""
+    if not (starts := timetable(cells, budget)):
+        return
+    progress(
+        f"{len(cells)} cells, in about {max(starts[each] + each.scenario.duration for each in cells):.0f} s"
+    )
+    idle = Origin(lab.port(), EndpointModel((), 0, 0), {}, time.monotonic, Counter())
+    for origin in [idle, *(origin for cell in cells for origin in cell.origins)]:
+        await origin.listen()
+    by_process = defaultdict(list)
     for cell in cells:
-        for origin in cell.origins:
-            await origin.listen()
-    versions = {NO_PROXY: ""}
+        by_process[cell.peer, cell.seed].append(cell)
+    versions, pulses = {}, {}
     for peer in peers:
-        for seed in {cell.seed for cell in cells if cell.peer == peer.name}:
-            own = [
-                each
-                for cell in cells
-                if (cell.peer, cell.seed) == (peer.name, seed)
-                for each in cell.services
-            ]
+        for own in (each for (name, _), each in by_process.items() if name == peer.name):
+            pulse = Service(lab.port(), (idle.port,))
             # In a thread, so that health checks are answered meanwhile.
-            await asyncio.to_thread(peer.start, lab, *own)
+            await asyncio.to_thread(peer.start, lab, pulse, *(each for cell in own for each in cell.services))
+            pulses[pulse.port] = own
         versions[peer.name] = await asyncio.to_thread(peer.version)
 
+    async def run(cell: Cell) -> None:
+        await asyncio.sleep(starts[cell])
+        keep(await cell.run(versions.get(cell.peer, "")))
+
     gc.disable()  # A full collection would stall every cell.
-    waiting = sorted(cells, key=lambda cell: (-cell.scenario.duration, -_connections(cell)))
-    running: dict[asyncio.Task[Result], Cell] = {}
-    watcher = asyncio.create_task(_watch_proxy_core(running.values()))
-    while waiting or running:
-        if cell := _next(waiting, running.values(), budget):
-            waiting.remove(cell)
-            running[asyncio.create_task(cell.run(versions[cell.peer]))] = cell
-        # One start at a time, so that the faults of like cells do not strike together.
-        await asyncio.sleep(0.1)
-        for task in [task for task in running if task.done()]:
-            del running[task]
-            keep(task.result())
-    watcher.cancel()
+    async with asyncio.TaskGroup() as watching:
+        watchers = [watching.create_task(_take_pulse(port, own)) for port, own in pulses.items()]
+        await asyncio.gather(*map(run, cells))
+        for watcher in watchers:
+            watcher.cancel()
+    await idle.close()
     gc.enable()
