@@ -42,6 +42,11 @@ def _work(cell: Cell) -> list[float]:
             for now in range(math.floor(start), math.ceil(end)):
                 calls = rate * scenario.sidecars * (min(end, now + 1) - max(start, now))
                 work[now] += calls * _weight(scenario, callers, now) * _COST.get(cell.peer, 1.0)
+    for episode in scenario.episodes:
+        if episode.down and scenario.endpoints == 1 and episode.end < scenario.duration:
+            # The calls that waited all connect in one moment, which needs most of that second free.
+            waiting = (episode.end - episode.start) * scenario.size / scenario.duration
+            work[int(episode.end)] += 6 * waiting * _COST.get(cell.peer, 1.0)
     return work
 
 

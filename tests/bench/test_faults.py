@@ -1,6 +1,7 @@
 """The fault benchmark's cases, its sums, and its endpoints and callers on real sockets."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from bench.faults.results import NO_PROXY, Result
 from bench.faults.sheet import Sheet
 from bench.faults.simulated import simulate_no_proxy
 from bench.faults.tables import render
+from bench.faults.timetable import timetable
 from bench.lab import Lab
 from proxy.simulator.model import Episode
 from proxy.simulator.scenario import Scenario
@@ -68,6 +70,13 @@ def test_a_proxy_that_has_not_run_every_fault_gets_no_sum():
     results += [served("envoy", case, 1, 80) for case in (hang, death)] + [served("nginx", hang, 1, 100)]
     sheet = Sheet(results)
     assert [AIMS[-1].values(sheet, peer) for peer in sheet.peers] == [[0.25], [1], []]
+
+
+def test_the_timetable_keeps_within_the_budget_and_runs_a_larger_cell_alone():
+    lab = SimpleNamespace(port=lambda: 1)
+    rates = 100, 100, 100, 900
+    cells = [Cell(lab, "envoy", Case("any", Scenario((Callers(rate, 0.01),), 10), ()), 1) for rate in rates]
+    assert [int(start) for start in timetable(cells, 250).values()] == [0, 0, 10, 20]
 
 
 def test_agreement_allows_for_the_range_of_the_seeds():
