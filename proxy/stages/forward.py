@@ -1,8 +1,6 @@
 """The innermost stage: one attempt, on one of the upstream's endpoints, and its verdict."""
 
-import re
 from functools import partial
-from typing import Final
 
 from proxy.capacity.lag import Lag
 from proxy.config.route import RouteSettings
@@ -13,12 +11,11 @@ from proxy.policy.resend import is_repeatable, may_resend
 from proxy.stages.expect import Expect
 from proxy.stages.grpc import settle, with_deadline
 from proxy.stages.judge import excuse, judge, judge_body
+from proxy.stages.locations import has_location, map_origin
 from proxy.stages.state import RouteState
 from proxy.timing import Clock
 from proxy.upstream.endpoint import Endpoint
 from proxy.upstream.group import Upstream
-
-_ABSOLUTE_URL: Final = re.compile(rb"(https?)://([^/?#]*)(.*)", re.IGNORECASE)
 
 
 class Forward:
@@ -91,8 +88,8 @@ class Forward:
             raise
 
         self._conclude(request, call, outcome, endpoint, started)
-        if isinstance(outcome, Response) and (outcome.status == 201 or 300 <= outcome.status < 400):
-            return _map_location(outcome, request, call, endpoint, host)
+        if isinstance(outcome, Response) and has_location(outcome.status):
+            return map_origin(outcome, request, call, endpoint, host)
         return outcome
 
     def host_for(self, request: Request, endpoint: Endpoint) -> bytes:
@@ -135,20 +132,3 @@ class Forward:
             self._upstream.blame(endpoint, self._clock())
         for listener in listeners or ():
             listener(broke)
-
-
-def _map_location(
-    response: Response, request: Request, call: Call, endpoint: Endpoint, host: bytes
-) -> Response:
-    """A redirect to the endpoint's own address would lead the caller around the proxy."""
-    url = _ABSOLUTE_URL.fullmatch(response.headers.get(b"location") or b"")
-    if url is None or not request.host:
-        return response
-    scheme = url[1].lower()
-    authority = url[2].lower().removesuffix(b":443" if scheme == b"https" else b":80")
-    names_endpoint = authority == endpoint.authority or (authority == host.lower() and host != request.host)
-    # A redirect from http to https is not to this endpoint, and mapping it would make a loop.
-    if not names_endpoint or (scheme == b"https") != (endpoint.url.scheme == "https"):
-        return response
-    location = (request.scheme or call.caller.scheme) + b"://" + request.host + url[3]
-    return response.replace(headers=response.headers.set(b"Location", location))

@@ -16,7 +16,7 @@ from proxy.messages import NO_HEADERS, Call, Caller, Failure, Request, Response
 from proxy.messages.paths import resource_path
 from proxy.routing.router import Route, Router
 from proxy.stages.rewrite import Rewrite
-from support.wire import until
+from support.wire import response, until
 
 KEYS = ["/a/../b", "/a/.", "/a/%2e%2E/b", "/a%2F..%2Fb", "/a%5c..%5cb", "/a/..;x/b", "/a/./b//c/../d?e=/.."]
 
@@ -195,12 +195,16 @@ async def test_a_write_evicts_the_other_spelling_and_neither_answers_for_the_oth
     assert [(await sidecar.call(*call)).status for call in calls] == [200, 200, 500, 204, 500]
 
 
-async def test_queued_writes_to_both_spellings_are_delivered_in_order(raw_origin, proxy):
-    upstream = await raw_origin(503, 204)
-    sidecar = await proxy(
-        upstream, "retry: off\nidempotent: always\nfallback: [queue]", "stores: {queue: {path: queue.db}}"
-    )
-    assert (await sidecar.call("PUT", "/a/../b", body=b"old")).status == 202
-    await sidecar.call("PUT", "/b", body=b"new")
-    await until(lambda: len(upstream.requests) == 3)
-    assert [seen.head.target for seen in upstream.requests] == [b"/a/../b", b"/a/../b", b"/b"]
+async def test_a_queued_write_is_not_replaced_by_one_to_another_spelling(raw_origin, proxy):
+    delivered = []
+
+    async def store(wire, request):
+        """Takes `/b`, and only then anything else."""
+        if delivered or request.head.target == b"/b":
+            delivered.append(request.head.target)
+        wire.send(response(204 if delivered else 503))
+
+    route = "retry: off\nidempotent: always\nfallback: [queue]"
+    sidecar = await proxy(await raw_origin(store), route, "stores: {queue: {path: queue.db}}")
+    assert [(await sidecar.call("PUT", key)).status for key in ("/a/../b", "/b")] == [202, 204]
+    await until(lambda: delivered == [b"/b", b"/a/../b"])
