@@ -12,7 +12,7 @@ COMPILED = """
     timing capacity/admission capacity/descriptors capacity/lag capacity/turns
     messages/allowance
     messages/bodies messages/call messages/grpc messages/headers messages/outcomes messages/paths
-    messages/problem messages/request messages/verdict
+    messages/dates messages/dot_segments messages/problem messages/request messages/verdict
     policy/balancing policy/breaker policy/budget policy/histogram policy/outage policy/rate
     policy/latency policy/suspects policy/trip policy/windows
     http/attempts http/callers http/channel http/client http/connection http/encode http/framing http/frontend
@@ -23,7 +23,7 @@ COMPILED = """
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool upstream/sweeper
     cache/store cache/memory cache/layouts cache/responses cache/terms
     stages/breaker stages/concurrency stages/forward stages/grpc stages/headers stages/hedge
-    stages/judge
+    stages/judge stages/locations
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
     stages/timeout stages/admit
     stages/fallback/chain cache/step queue/direct_writes cache/keys

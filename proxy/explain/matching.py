@@ -15,6 +15,7 @@ from proxy.messages import Call, Caller, Failure, Outcome, Request, Response
 from proxy.messages.headers import NO_HEADERS
 from proxy.routing.router import Route, Router
 from proxy.stages.intake import Arrivals, Intake
+from proxy.stages.rewrite import Rewrite
 
 _MOST_RIVALS = 3
 
@@ -73,9 +74,10 @@ async def _find(
     router, arrivals = Router(lambda failure: partial(refuse, failure)), Arrivals()
     for route in routes:
         if route.match is not None:
-            intake = Intake(route.forwarded_headers, arrivals, partial(note, route))
+            intake = Intake(route.forwarded_headers, arrivals, Rewrite(route, partial(note, route)).handle)
             router.add(Route(route.name, route.match, partial(has_endpoint, route), intake.handle))
-    outcome = await router.handle(request, call)
+    # With none left, the route itself would answer.
+    outcome = await router.handle(request.replace(headers=request.headers.without(b"max-forwards")), call)
     return outcome if isinstance(outcome, Failure) else reached[0]
 
 

@@ -6,11 +6,15 @@ A gRPC caller gets a gRPC status in their place.
 import json
 import math
 from http import HTTPStatus
+from typing import Final
 
 from proxy.messages import grpc
 from proxy.messages.call import Call
+from proxy.messages.dates import dated
 from proxy.messages.headers import Headers
 from proxy.messages.outcomes import Failure, Response
+
+ALLOW: Final = Headers(b"\r\nAllow: GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS")
 
 
 def problem(failure: Failure, call: Call) -> Response:
@@ -22,7 +26,7 @@ def problem(failure: Failure, call: Call) -> Response:
     if call.is_grpc:
         lines += b"\r\nX-Sidefuse-Maybe-Applied: " + (b"true" if call.maybe_applied else b"false")
         head = Headers(b"\r\nContent-Type: application/grpc" + lines)
-        return Response(200, head.plus(grpc.status_of(failure)))
+        return Response(200, dated(head.plus(grpc.status_of(failure))))
 
     body = {
         "title": HTTPStatus(failure.status).phrase,
@@ -40,5 +44,5 @@ def problem(failure: Failure, call: Call) -> Response:
     if failure.retry_after is not None:
         lines += b"\r\nRetry-After: %d" % max(1, math.ceil(failure.retry_after))
     if failure.status == HTTPStatus.METHOD_NOT_ALLOWED:
-        lines += b"\r\nAllow: GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
-    return Response(failure.status, Headers(lines), json.dumps(body).encode() + b"\n")
+        lines += ALLOW.raw
+    return Response(failure.status, dated(Headers(lines)), json.dumps(body).encode() + b"\n")

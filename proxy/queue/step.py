@@ -21,6 +21,7 @@ from proxy.messages import (
     Request,
     Response,
 )
+from proxy.messages.dates import dated
 from proxy.messages.kept_bodies import Held
 from proxy.messages.reasons import BAD_REQUEST, OVERLOADED, TIMEOUT
 from proxy.queue.direct_writes import patience
@@ -147,7 +148,7 @@ class Enqueue:
         if write.state == DEAD:
             self._outbox.note_overtaken(write.route, 1)
         receipt = {"id": str(write.id), "state": write.state, "idempotency_key": write.key}
-        return Response(202, _ACCEPTED, json.dumps(receipt).encode() + b"\n")
+        return Response(202, dated(_ACCEPTED), json.dumps(receipt).encode() + b"\n")
 
     def _refuse(self, error: StoreError) -> Failure:
         self._counts.writes["full" if isinstance(error, QueueFull) else "error"] += 1

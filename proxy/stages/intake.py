@@ -8,6 +8,7 @@ from typing import Final
 
 from proxy.messages import Call, Failure, Handler, Headers, Outcome, Request, grpc
 from proxy.messages.reasons import BAD_REQUEST
+from proxy.stages.max_forwards import answer_here, hops_left
 from proxy.timing import NEVER
 
 log: Final = logging.getLogger(__name__)
@@ -62,6 +63,12 @@ class Intake:
             self._arrivals.warn_of_untrusted(caller.address)
             headers = headers.without(*_FORWARDING)
             chain = scheme = host = None
+
+        method = request.method
+        if (method == b"OPTIONS" or method == b"TRACE") and (hops := hops_left(given)) is not None:
+            if hops == 0:
+                return answer_here(request, b"2.0" if caller.speaks_http2 else b"1.1")
+            headers = headers.set(b"Max-Forwards", b"%d" % (hops - 1))
 
         added = b"\r\nVia: 2 sidefuse" if caller.speaks_http2 else b"\r\nVia: 1.1 sidefuse"
         if request_id is None:

@@ -62,7 +62,7 @@ class Meter:
             traffic.fallbacks[outcome.fallback] = traffic.fallbacks.get(outcome.fallback, 0) + 1
             trouble = (outcome.headers.get(b"x-sidefuse-reason") or b"").decode("latin-1")
         else:
-            answers = traffic.from_upstream
+            answers = traffic.from_upstream if call.attempt_count else traffic.from_proxy
             if outcome.failed:
                 trouble = outcome.reason
         answers[outcome.status] = answers.get(outcome.status, 0) + 1

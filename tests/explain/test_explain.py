@@ -90,7 +90,8 @@ def test_a_caller_can_lower_the_worst_case(explain):
 
 def test_requests_that_no_route_takes(explain):
     assert "404" in explain(one_route("match: {path: /a}"), "GET", "/ab", status=1)
-    assert "400" in explain(SHOP, "GET", "/a/%2e%2e/b", status=1)
+    for path in ("/a/%2e%2e/products", "/products/../products/a"):
+        assert "400" in explain(SHOP, "GET", f"http://shop.example{path}", status=1)
     assert "404" in explain(SHOP, "GET", "http://elsewhere/", "--proxied", status=1)
     assert "Route all" in explain(SHOP, "GET", "http://shop:8000/", "--proxied")
     assert "expected a URL" in explain(SHOP, "GET", "shop/a", status=2)

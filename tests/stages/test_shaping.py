@@ -1,6 +1,8 @@
 """What the proxy changes in a request and in its answer."""
 
 import logging
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -106,21 +108,47 @@ async def test_paths_are_rewritten(raw_origin, proxy, base, rewrite, asked, sent
 
 
 @pytest.mark.parametrize(
-    ("given", "mapped"),
+    ("route", "method", "status"),
     [
-        ("http://127.0.0.1:PORT/v1/next?a", "http://shop.test/api/next?a"),
-        ("http://127.0.0.1:PORT/login", "http://shop.test/login"),
-        ("/v1/next", "/api/next"),
-        ("/v1?a", "/api?a"),
-        ("/v10", "/v10"),
-        ("next", "next"),
-        ("https://127.0.0.1:PORT/v1/next", "https://127.0.0.1:PORT/v1/next"),
-        ("http://elsewhere.test/v1/next", "http://elsewhere.test/v1/next"),
+        ("match: {path: /other}", "GET", 404),
+        ("retry: off", "GET", 502),
+        ("retry: off", "CONNECT", 405),
+        ("retry: off\nfallback: [{static: {text: hi}}]", "GET", 200),
+        ("retry: off\nidempotent: always\nfallback: [queue]", "PUT", 202),
     ],
 )
-async def test_a_location_that_names_the_endpoint_is_mapped_back(raw_origin, proxy, given, mapped):
+async def test_the_proxys_own_answers_have_a_date(proxy, closed_port, route, method, status):
+    top = "stores: {queue: {path: queue.db}}" if "queue" in route else ""
+    sidecar = await proxy(f"http://127.0.0.1:{closed_port}", route, top)
+    began = int(time.time())
+    answer = await sidecar.call(method, "shop.test:443" if method == "CONNECT" else "/")
+    assert answer.status == status
+    assert began <= parsedate_to_datetime(answer.header("Date")).timestamp() <= time.time()
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "sent"),
+    [
+        ("OPTIONS", "1", "0"),
+        ("TRACE", "010", "9"),
+        ("TRACE", "9" * 5000, str(2**31 - 2)),
+        ("OPTIONS", "-1", "-1"),
+        ("GET", "0", "0"),
+    ],
+    ids=range(5),
+)
+async def test_max_forwards_counts_down(raw_origin, proxy, method, given, sent):
     upstream = await raw_origin()
-    upstream.play(response(302, b"", {"Location": given.replace("PORT", str(upstream.port))}))
-    sidecar = await proxy(upstream, "match: {path: /api}\nrewrite: {prefix: /v1}\npreserve_host: false")
-    answer = await sidecar.call("GET", "/api/old")
-    assert answer.header("Location") == mapped.replace("PORT", str(upstream.port))
+    await (await proxy(upstream)).call(method, headers={"Max-Forwards": given})
+    assert upstream.requests[0].header("Max-Forwards") == sent
+
+
+async def test_with_no_forward_left_the_proxy_answers(raw_origin, proxy):
+    upstream = await raw_origin()
+    sidecar = await proxy(upstream)
+    headers = {"Max-Forwards": "0", "Via": "1.1 front", "Cookie": "secret", "Authorization": "secret"}
+    options, trace = [await sidecar.call(method, "/a", headers) for method in ("OPTIONS", "TRACE")]
+    assert (options.status, options.header("Content-Length")) == (200, "0")
+    assert trace.header("Content-Type") == "message/http"
+    assert trace.body == b"TRACE /a HTTP/1.1\r\nHost: shop.test\r\nMax-Forwards: 0\r\nVia: 1.1 front\r\n\r\n"
+    assert (upstream.requests, sidecar.state().traffic.from_proxy) == ([], {200: 2})
