@@ -19,6 +19,7 @@ from proxy.messages.bodies import internal_error
 from proxy.timing import Clock
 
 TURN: Final = 0.002
+UNCOUNTED: Final = 2048  # Input of less, such as a small call's, is part of what any connection costs.
 
 _thread: Final = threading.local()
 
@@ -31,7 +32,7 @@ def _read_space() -> mmap.mmap:
 
 
 class Channel(Flow):
-    """An `asyncio.BufferedProtocol` by its methods alone, since a compiled class cannot inherit from one."""
+    """An `asyncio.Protocol` by its methods alone, since a compiled class cannot inherit from one."""
 
     transport: asyncio.Transport
 
@@ -41,8 +42,8 @@ class Channel(Flow):
         self.is_full = False  # Whether reading waits for room.
         self.is_gone = False  # Whether the transport is lost, or belongs to another protocol.
         self.fault: BrokenStream | None = None  # The proxy's own, if that ended the connection.
-        self._space = _read_space()
-        self._held = 0  # Of what was read.
+        self._reads_less = False
+        self.held = 0  # Of what was read, outside of pipes.
         self._unwritten = 0
         self._written_of_first = 0  # The transport keeps a piece whole until all of it has left.
         self._busy = 0.0
@@ -52,6 +53,8 @@ class Channel(Flow):
     def on_open(self) -> None:
         # Bodies are buffered in pipes. So writing pauses whenever the kernel has not taken it all.
         self.transport.set_write_buffer_limits(1, 0)
+        if not isinstance(cast(object, self.transport), Channel):
+            self.join_readers()
 
     def read_size(self) -> int:
         return self.allowance.share()
@@ -78,11 +81,33 @@ class Channel(Flow):
 
     # Memory and turns.
 
+    def join_readers(self) -> None:
+        """For the channel that reads from the socket itself."""
+        self.allowance.full_readers.add(self)
+        self._size_reads()
+
+    def _size_reads(self) -> None:
+        """When memory runs short all are told at once, since any could be sent a full read next."""
+        share, readers = self.allowance.share(), self.allowance.full_readers
+        if share <= LARGEST_READ // 2:
+            while readers:
+                reader: Channel = readers.pop()
+                reader._reads_less = True
+                reader._read_through(_SmallReads(reader))
+        elif self._reads_less and share == LARGEST_READ and not self.is_gone:
+            self._reads_less = False
+            readers.add(self)
+            self._read_through(self)
+
+    def _read_through(self, protocol: object) -> None:
+        if not self.transport.is_closing():
+            self.transport.set_protocol(cast(asyncio.Protocol, protocol))
+
     def hold(self, size: int) -> None:
         """Says how much of its input it now holds, outside of pipes."""
-        if size != self._held and not self.is_gone:
-            self.allowance.spend(size - self._held)
-            self._held = size
+        if size != self.held and not self.is_gone:
+            self.allowance.spend(size - self.held)
+            self.held = size
 
     def count_unwritten(self, size: int) -> None:
         """After a write of that size, if writing is paused."""
@@ -102,7 +127,7 @@ class Channel(Flow):
 
     @property
     def has_backlog(self) -> bool:
-        return bool(self._backlog)
+        return self._backlog is not None and len(self._backlog) > 0
 
     def defer(self, rest: bytes) -> None:
         """Reads no more in this turn of the loop, and receives `rest` in the next."""
@@ -159,8 +184,9 @@ class Channel(Flow):
 
     def let_go(self) -> None:
         self.is_gone = True
-        self.allowance.give_back(self._held + self._unwritten)
-        self._held = self._unwritten = 0
+        self.allowance.full_readers.discard(self)
+        self.allowance.give_back(self.held + self._unwritten)
+        self.held = self._unwritten = 0
 
     def _finish(self) -> None:
         try:
@@ -178,32 +204,23 @@ class Channel(Flow):
         except Exception as error:
             self.crash(error)
 
-    def get_buffer(self, hint: object) -> object:
-        try:
-            size = self.read_size()
-        except Exception as error:  # To stop reading from in here would crash libuv.
-            self.fault = internal_error(error)
-            asyncio.get_running_loop().call_soon(self.reset)
-            size = SMALLEST_READ
-        return self._space if size >= LARGEST_READ else memoryview(self._space)[:size]
-
-    def buffer_updated(self, size: int) -> None:
-        if size < SMALLEST_READ:
-            self.data_received(self._space[:size])
-            return
-        # After a read that fills its buffer the loop reads again, up to 32 times.
-        began = self.clock()
-        self.data_received(self._space[:size])
-        self._busy += self.clock() - began
-        if self._busy >= TURN:
-            self.defer(b"")
-
     def data_received(self, data: bytes) -> None:
         try:
-            if self._backlog:
+            if self.has_backlog:
                 self.defer(data)
-            elif self.fault is None:
+            elif self.fault is not None:
+                return
+            elif self._reads_less or len(data) >= LARGEST_READ // 4:
+                # After a read that fills its buffer the loop reads again, up to 32 times.
+                began = self.clock()
                 self.receive(data)
+                self._busy += self.clock() - began
+                if self._busy >= TURN:
+                    self.defer(b"")
+            else:
+                self.receive(data)
+            if self._reads_less or len(data) >= UNCOUNTED:
+                self._size_reads()
         except Exception as error:
             self.crash(error)
 
@@ -235,8 +252,46 @@ class Channel(Flow):
         except Exception as unexpected:
             self.fault = internal_error(unexpected)
         self.let_go()
-        if not self._backlog:
+        if not self.has_backlog:
             self._finish()
+
+
+class _SmallReads:
+    """Stands in for a channel while memory is short, as an `asyncio.BufferedProtocol`.
+
+    Only that kind can choose the size of a read, but it would cost every small call 3%.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._space = _read_space()
+
+    def get_buffer(self, hint: object) -> memoryview:
+        size = SMALLEST_READ
+        try:
+            size = self._channel.read_size()
+        except Exception as error:  # To stop reading from in here would crash libuv.
+            self._channel.fault = internal_error(error)
+            asyncio.get_running_loop().call_soon(self._channel.reset)
+        return memoryview(self._space)[:size]
+
+    def buffer_updated(self, size: int) -> None:
+        self._channel.data_received(self._space[:size])
+
+    def data_received(self, data: bytes) -> None:
+        self._channel.data_received(data)
+
+    def eof_received(self) -> None:
+        self._channel.eof_received()
+
+    def pause_writing(self) -> None:
+        self._channel.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._channel.resume_writing()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._channel.connection_lost(error)
 
 
 def as_protocol(channel: Channel) -> asyncio.Protocol:

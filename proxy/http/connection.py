@@ -9,7 +9,7 @@ from typing import Final
 from httptools import HttpRequestParser, HttpResponseParser
 
 from proxy.http import encode
-from proxy.http.channel import Channel
+from proxy.http.channel import UNCOUNTED, Channel
 from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
 from proxy.http.pipe import Pipe, SendFailed
@@ -169,15 +169,15 @@ class Connection(Channel):
 
     def regulate(self) -> None:
         body, unread = self._body, len(self.inbox) - self._searched  # Part of a head is no body.
+        if unread < UNCOUNTED:
+            if body is None and not self.held and not self.is_full:
+                return
+            unread = 0
         self.hold(unread)
         if body is not None:
             self.set_full(body[1].is_full)
         else:
-            self.set_full(
-                unread * 4 >= SMALLEST_READ
-                and unread * 4 >= self.allowance.share()
-                and not self.is_gathering()
-            )
+            self.set_full(unread * 4 >= self.allowance.share() and not self.is_gathering())
 
     # Writing.
 

@@ -127,6 +127,7 @@ class TlsLayer(Channel):
             above = self._above = self._protocol(self)
             if isinstance(above, Channel):
                 self.allowance = above.allowance
+                self.join_readers()
             above.connection_made(cast(asyncio.Transport, self))
             self._on_handshake(self, None)
             self._decrypt(rest)

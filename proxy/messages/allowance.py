@@ -8,7 +8,7 @@ the memory last for thousands of stalled readers, and leaves some for the next c
 Keeping a body, for a retry or the cache, is optional, and never takes the last quarter.
 """
 
-from typing import Final
+from typing import Any, Final
 
 LARGEST_READ: Final = 256 * 1024
 SMALLEST_READ: Final = 1024
@@ -21,6 +21,7 @@ class Allowance:
         self.limit = limit
         self.used = 0
         self.promised = 0  # In HTTP/2 windows, which the peers may fill at any time.
+        self.full_readers: set[Any] = set()  # Connections that have yet to be told to read less.
         self._pins: dict[int, int] = {}
 
     @property
