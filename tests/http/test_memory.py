@@ -129,6 +129,22 @@ async def test_small_bodies_that_wait_for_an_answer_are_counted(proxy, raw_origi
     assert running.sidecar.frontend.allowance.used == 15_000
 
 
+async def test_connections_that_were_open_before_read_less_too_and_then_in_full_again(proxy, raw_origin):
+    running = await proxy(await raw_origin(response(200, bytes(300_000))))
+    allowance, idle, busy = (
+        running.sidecar.frontend.allowance,
+        await running.connect(),
+        await running.connect(),
+    )
+    await until(lambda: len(allowance.full_readers) == 2)
+    allowance.spend(40 * MIB)
+    await busy.call()
+    assert not allowance.full_readers
+    allowance.give_back(40 * MIB)
+    assert len((await idle.call()).body) == 300_000
+    assert len(allowance.full_readers) == 2  # That caller's connection, and the upstream's.
+
+
 def test_one_body_that_many_are_sending_counts_once():
     allowance, body = Allowance(MIB), bytes(1000)
     allowance.pin(body)

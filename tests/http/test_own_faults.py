@@ -34,8 +34,6 @@ TOOL = 4
 GUARDS = {
     *(f"Channel.{name}" for name in ("connection_made", "data_received", "eof_received", "connection_lost")),
     *(
-        "Channel.get_buffer",
-        "Channel.buffer_updated",
         "Channel.defer",
         "Channel._catch_up",
         "Channel._finish",
@@ -53,9 +51,20 @@ GUARDS = {
 }
 # Nothing else could do in their place what these do. Whatever they call is tested.
 RELEASES = {
-    *("Stream.close", "Pipe.close", "Replay.close", "Replay._forget", "Channel.let_go", "end_call"),
+    *(
+        "Stream.close",
+        "Pipe.close",
+        "Replay.close",
+        "Replay._forget",
+        "Channel.let_go",
+        "Channel.has_backlog",
+        "end_call",
+    ),
     *("ServerConnection._end", "ClientConnection._release", "SentCall._release", "Channel.abort"),
 }
+PASSES_ON = tuple(
+    f"_SmallReads.{name}" for name in ("get_", "buffer_", "eof_", "pause_", "resume_", "connection_")
+)
 
 
 class Injected(OSError):
@@ -65,7 +74,11 @@ class Injected(OSError):
 @contextmanager
 def watching(on_entry):
     def entered(code, offset):
-        if not code.co_filename.startswith(WATCHED) or code.co_qualname in GUARDS | RELEASES:
+        if (
+            not code.co_filename.startswith(WATCHED)
+            or code.co_qualname in GUARDS | RELEASES
+            or code.co_qualname.startswith(PASSES_ON)
+        ):
             return sys.monitoring.DISABLE
         return on_entry(code.co_qualname)
 
@@ -157,6 +170,7 @@ async def test_an_exception_in_any_function_ends_its_call_alone(
     listen = f"listen: {{address: '127.0.0.1:0', tls: {{{authority.write('own')}}}}}" if secure else ""
     policy = f"""
         {listen}
+        limits: {{buffers: {"64MiB" if make_call is get else "4MiB"}}}
         upstreams: {{shop: {{endpoints: '{upstream.url}', {settings}}}}}
         routes: [{{name: main, upstream: shop, concurrency: 5}}]
     """
