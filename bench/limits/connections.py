@@ -35,17 +35,18 @@ async def idle(bench: Bench, tls: bool = False) -> Rows:
         kept = (await rig.proxy.census()).held
         require(not kept.keys() & {"Call", "Replay"}, f"idle connections hold their calls: {kept}")
 
+        await asyncio.sleep(0.5)  # Only after a moment does a connection count as idle.
         began = time.monotonic()
         extra = await rig.ask(request())
         took = time.monotonic() - began
-        require(extra.outcome == "503 overloaded", f"one connection too many got {extra.outcome}")
-        for streams in held[:: _AT_ONCE + 1]:
+        require(extra.status == 200, f"one connection too many got {extra.outcome}")
+        for streams in held[_AT_ONCE :: _AT_ONCE + 1]:
             require((await rig.ask(request(), streams)).status == 200, "an idle connection stopped working")
     each = (after - before) * KIB / (count - _AT_ONCE)
     require(each <= _MOST_KIB_WHEN_IDLE, f"an idle connection takes {each:.0f} KiB")
     yield (
         f"{count:,} idle {'TLS ' * tls}connections",
-        f"{each:.1f} KiB each, {after:.0f} MiB in all; one more gets 503 in {took * 1000:.1f} ms",
+        f"{each:.1f} KiB each, {after:.0f} MiB in all; one more is served in {took * 1000:.1f} ms",
     )
 
 
