@@ -125,7 +125,7 @@ class Enqueue:
         if outcome is not None:
             return labelled(outcome, "queue", reason)
         detail = "The write must be queued, but has trailers or a body too large to hold"
-        if self._always and self._allowance.used + self._largest_body <= self._allowance.limit:
+        if self._always and self._allowance.has_room(self._largest_body):
             return Failure(BAD_REQUEST, detail, status=413)
         return Failure(OVERLOADED, detail, retry_after=_RETRY_AFTER)  # It may pass later.
 
