@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fuzz.frames import block, check_whole, frame, split
 from fuzz.oracle import Message, is_beyond_h11, masked, read_request, read_response
 from fuzz.relay import SEPARATOR, Exchange, Relay, play
+from fuzz.tidying import with_single_spaces
 from fuzz.transport import FakeTransport
 from proxy.http.v2.client import ClientSession
 from proxy.http.v2.frames import PREFACE
@@ -83,7 +84,7 @@ def check(data: bytes) -> None:
     if is_beyond_h11(requests, data):
         return
     for stream in relay.exchanges:
-        asked = read_request(requests)
+        asked = read_request(with_single_spaces(requests))
         assert asked is not None, "a request was accepted that h11 refuses"
         if asked.has_framing_in_trailers:
             return
@@ -126,7 +127,7 @@ def _check_body(received: Message, passed_on: Message) -> None:
 
 def _is_refused(stream: _Stream) -> bool:
     return any(
-        (kind, number, code) == (3, stream.id, 7) or (kind == 7 and code < stream.id)
+        ((kind, number) == (3, stream.id) and code in (7, 13)) or (kind == 7 and code < stream.id)
         for kind, _, number, payload in split(bytes(stream.reply))
         for code in [int.from_bytes(payload[:4]) & 0x7FFFFFFF]
     )

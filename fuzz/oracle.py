@@ -16,7 +16,7 @@ _OF_ONE_HOP = frozenset(
 
 _STATUS_LINE = re.compile(rb"(?<=HTTP/1\.[01] \d{3} )[^\r\n]*")
 
-_PADDED_CHUNK_SIZE = re.compile(rb"\n0{5}[0-9A-Fa-f]{16}")
+_RARE_CHUNK_SIZE = re.compile(rb"\n(?:0{5}[0-9A-Fa-f]{16}|[0-9A-Fa-f]+[ \t]+;)")
 
 Fields = list[tuple[bytes, bytes]]
 
@@ -47,9 +47,9 @@ class Message:
 
 
 def is_beyond_h11(requests: bytes, data: bytes) -> bool:
-    """It cannot judge a caller that speaks HTTP/2, or a chunk size of over 20 digits anywhere in `data`."""
+    """It cannot judge HTTP/2, or a chunk size that has over 20 digits or a space before its extension."""
     speaks_http2 = requests.lstrip(b"\r\n").startswith(b"PRI * HTTP/2.0\r\n\r\n")
-    return speaks_http2 or _PADDED_CHUNK_SIZE.search(data) is not None
+    return speaks_http2 or _RARE_CHUNK_SIZE.search(data) is not None
 
 
 def masked(data: bytes) -> bytes:

@@ -30,6 +30,8 @@ class Exchange:
     reply: bytes  # What the upstream had to say.
     written: bytearray  # What it was sent.
     outcome: Outcome | None = None
+    left_connection_open: bool = False  # Whether a later request was sent on it.
+    may_follow_late_body: bool = False
 
     @property
     def has_failed(self) -> bool:
@@ -47,6 +49,7 @@ class Relay:
         self._answers_early = bool(manner & 32)
         self._limits = Limits(200, 60.0, 10, 8) if manner & 64 else Limits(1 << 16, 60.0, 10, 1 << 20)
         self._idle: list[ClientConnection] = []
+        self._latest: dict[ClientConnection, Exchange] = {}
         self._upstreams: dict[object, FakeTransport] = {}
         self.frontend = Frontend(self._limits, Allowance(1 << 20), time.monotonic)
         self.frontend.handler = self._forward
@@ -88,6 +91,10 @@ class Relay:
         connection.is_pooled = False
         upstream, exchange = self._upstreams[connection], Exchange(next(self._replies, b""), bytearray())
         upstream.unread, upstream.written = exchange.reply, exchange.written
+        exchange.may_follow_late_body = connection.owes_body_to is not None
+        if connection in self._latest:
+            self._latest[connection].left_connection_open = True
+        self._latest[connection] = exchange
         self.exchanges.append(exchange)
         exchange.outcome = await connection.exchange(request, call, b"upstream", time.monotonic())
         return exchange.outcome

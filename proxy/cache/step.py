@@ -56,7 +56,7 @@ class LastGood:
     async def handle(self, request: Request, call: Call) -> Outcome:
         ticket = self._responses.cache.ticket()
         outcome = await self._inner(request, call)
-        if outcome.reason not in self._heeded or request.method not in self._methods or request.upgrade:
+        if outcome.reason not in self._heeded or request.method not in self._methods or request.wants_tunnel:
             return outcome
         upload = request.body
         body = upload if isinstance(upload, bytes) else await uploads.arrived(upload)
@@ -78,7 +78,7 @@ class LastGood:
             body: bytes | None = upload
         else:
             body = await uploads.awaited(upload, self._largest_upload, request, call)
-        if body is None or request.upgrade:
+        if body is None or request.wants_tunnel:
             return None
         read = Read(responses.keys, request, body, call.caller.identity)
         response = None

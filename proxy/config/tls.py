@@ -118,7 +118,8 @@ def _new_context(side: ssl._SSLMethod, ciphers: str | None) -> ssl.SSLContext:
     if ciphers is not None:
         context.set_ciphers(ciphers)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.options |= ssl.OP_NO_RENEGOTIATION
+    if side == ssl.PROTOCOL_TLS_SERVER:  # An upstream may renegotiate, as to ask for a certificate.
+        context.options |= ssl.OP_NO_RENEGOTIATION
     # Whatever the file lists is trusted, a root or not.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

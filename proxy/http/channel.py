@@ -39,6 +39,7 @@ class Channel(Flow):
     def __init__(self, clock: Clock, allowance: Allowance) -> None:
         super().__init__(clock, allowance)
         self.write_paused = False
+        self.outlives_eof = False  # Whether it may still write once the peer has ended its half.
         self.is_full = False  # Whether reading waits for room.
         self.is_gone = False  # Whether the transport is lost, or belongs to another protocol.
         self.fault: BrokenStream | None = None  # The proxy's own, if that ended the connection.
@@ -66,7 +67,7 @@ class Channel(Flow):
         raise NotImplementedError
 
     def on_eof(self) -> None:
-        """The transport then closes itself."""
+        """The transport then closes itself, unless `outlives_eof`."""
         self.flush()
 
     def read_last_words(self, error: Exception | None) -> None:
@@ -224,11 +225,12 @@ class Channel(Flow):
         except Exception as error:
             self.crash(error)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
         try:
             self.on_eof()
         except Exception as error:
             self.crash(error)
+        return self.outlives_eof
 
     def pause_writing(self) -> None:
         self.write_paused = True

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from httptools import HttpResponseParser
-
-from proxy.http import attempts, encode
+from proxy.http import attempts, encode, mending, upgrades
 from proxy.http.attempts import InterimAnswers, Upload
 from proxy.http.connection import Connection
+from proxy.http.framing import Decoder, decoder_for
 from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_response
 from proxy.http.pipe import WHOLE_BODY_LIMIT, SendFailed
-from proxy.messages import Allowance, BrokenStream, Call, Failure, Outcome, Request, Response, Stream
+from proxy.messages import Allowance, BrokenStream, Call, Caller, Failure, Outcome, Request, Response, Stream
 from proxy.messages.reasons import BAD_REQUEST, INTERNAL, RESET, TIMEOUT
 from proxy.timing import NEVER, Clock
 
@@ -31,12 +30,15 @@ class ClientConnection(Connection):
         on_lost: Callable[[ClientConnection], None],
         allowance: Allowance,
     ) -> None:
-        super().__init__(clock, header_limit, allowance)
+        super().__init__(clock, header_limit, allowance, True)
         self.opened_at = clock()
         self.idle_since = self.opened_at
         self.is_pooled = False  # Set by the pool while the connection waits there.
         self.was_pooled = False
         self.announced_timeout = NEVER  # From the upstream's Keep-Alive header.
+        self.owes_body_to: Caller | None = None  # Whose answer was the last, if that left its body out.
+        self._omitted = 0
+        self._late_body: Decoder | None = None
         self._on_idle = on_idle
         self._on_lost = on_lost
         self._descriptor = -1  # Unless bytes on the socket are encrypted.
@@ -45,6 +47,7 @@ class ClientConnection(Connection):
         self._upload: Upload | None = None  # Until it has ended by itself.
         self._upload_failure: Failure | None = None
         self._held_length = 0
+        self._has_half_close = False
 
     def on_open(self) -> None:
         super().on_open()
@@ -71,9 +74,6 @@ class ClientConnection(Connection):
             ):
                 self.data_received(data)
 
-    def new_parser(self) -> HttpResponseParser:
-        return HttpResponseParser(None)
-
     def is_closing(self, ask_kernel: bool) -> bool:
         """The kernel knows of a close a turn of the loop sooner, for the price of a system call."""
         return self.transport.is_closing() or (ask_kernel and _read_now(self._descriptor) is not None)
@@ -84,9 +84,9 @@ class ClientConnection(Connection):
             self._send_request(request, call, host, started)
             interim: InterimAnswers | None = None
             while True:
-                data = self.take_head()
-                if data is not None:
-                    response, head = read_response(data, request.method)
+                answer = self._take_answer(request.method)
+                if answer is not None:
+                    response, head = answer
                     if response.status >= 200 or response.status == 101:
                         break
                     interim = interim or InterimAnswers()
@@ -101,8 +101,10 @@ class ClientConnection(Connection):
                     return self._give_up(attempts.no_answer_in_time())
 
             if response.status == 101:
-                return self._open_tunnel(request, response, head)
+                return await self._open_tunnel(request, call, response, head)
             self._note_keep_alive(head)
+            if head.omitted:
+                self._omitted, self.owes_body_to = head.omitted, call.caller
             if attempts.goes_on(self._upload, response, call):
                 return self._stream(response, head.length, self._upload)
             if self._upload is not None and not self._upload.is_running:
@@ -128,6 +130,37 @@ class ClientConnection(Connection):
         except BaseException:
             self._discard()
             raise
+
+    def _take_answer(self, method: bytes) -> tuple[Response, Head] | None:
+        """The next head, once that has arrived. Raises Malformed."""
+        if self._omitted and not self._skip_late_body():
+            return None
+        if not self.was_sloppy:
+            data: bytes | None = None
+            try:
+                data = self.take_head()
+                return None if data is None else read_response(data, method)
+            except Malformed:
+                self.turn_tolerant(data or b"")
+        data = self.take_sloppy_head()
+        return None if data is None else read_response(data, method)
+
+    def _skip_late_body(self) -> bool:
+        """Drops the body of the last answer, if it comes after all. False until the next one begins."""
+        if self._late_body is None:
+            start = self.inbox.lstrip(b"\r\n")
+            if not mending.may_begin_answer(start):
+                self._late_body = decoder_for(self._omitted, self.header_limit, True)
+                self.was_sloppy = True
+            elif len(start) < len(b"HTTP/") and len(self.inbox) <= self.header_limit:
+                return False
+        if (body := self._late_body) is not None:
+            while self.inbox and not body.done:
+                self.take(len(self.inbox) - len(body.feed(self.inbox)[1]))
+            if not body.done:
+                return False
+        self._omitted, self.owes_body_to, self._late_body = 0, None, None
+        return True
 
     def is_gathering(self) -> bool:
         return len(self.inbox) < self._held_length and not self.ended and not self.allowance.is_short
@@ -166,9 +199,18 @@ class ClientConnection(Connection):
             self._release()
         return outcome
 
-    def _open_tunnel(self, request: Request, response: Response, head: Head) -> Response:
-        if not request.upgrade or not head.upgrade:
+    async def _open_tunnel(self, request: Request, call: Call, response: Response, head: Head) -> Outcome:
+        response.upgrade = upgrades.agreed(request.upgrade, head.fields.get(b"upgrade"))
+        if not response.upgrade:
             raise Malformed("It switched to a protocol that was not asked for")
+        while self._upload is not None:  # The new protocol begins where the request ends.
+            if not await self.waiter.wait(call.expires):
+                return self._give_up(attempts.no_answer_in_time())
+        if self._upload_failure is not None:
+            return self._give_up(self._upload_failure)
+        if not isinstance(request.body, bytes) and not request.body.complete:
+            return self._give_up(self._explain_close(True))
+        self._has_half_close = upgrades.has_half_close(response.upgrade)
         response.body = self.open_body(UNTIL_CLOSE)
         response.body.on_close(self._discard)
         response.tunnel = self._send_tunnel
@@ -177,7 +219,10 @@ class ClientConnection(Connection):
     async def _send_tunnel(self, from_caller: Stream) -> None:
         try:
             await self.send_stream(from_caller, False)
-            self.transport.close()
+            if self._has_half_close:
+                self.transport.write_eof()
+            else:
+                self.transport.close()
         except BrokenStream as error:
             reason = INTERNAL if error.reason == INTERNAL else BAD_REQUEST
             self.break_body(BrokenStream(reason, error.detail))
@@ -208,7 +253,7 @@ class ClientConnection(Connection):
         """The response is over. The connection is kept only if both directions ended cleanly."""
         clean = self.at_message_end and not self.inbox and self._upload is None and not self.write_paused
         try:
-            if self._keep_alive and clean and not self.ended and self._upload_failure is None:
+            if self._keep_alive and clean and not (self.ended or self.was_sloppy or self._upload_failure):
                 self.call = self.latest_body = None
                 self._on_idle(self)
             else:

@@ -6,12 +6,10 @@ the connection's task asks for a head. Reading pauses while either is full.
 
 from typing import Final
 
-from httptools import HttpRequestParser, HttpResponseParser
-
-from proxy.http import encode
+from proxy.http import encode, mending
 from proxy.http.channel import UNCOUNTED, Channel
 from proxy.http.framing import Decoder, decoder_for
-from proxy.http.heads import UNTIL_CLOSE, Malformed, check_beginning
+from proxy.http.heads import UNTIL_CLOSE, Beginning, Malformed
 from proxy.http.pipe import Pipe, SendFailed
 from proxy.http.socket_options import try_options, unsent_limit
 from proxy.http.write_batch import LARGEST_BATCHED, current_batch
@@ -25,8 +23,10 @@ _LEAST_UNSENT: Final = 16 * 1024
 
 
 class Connection(Channel):
-    def __init__(self, clock: Clock, header_limit: int, allowance: Allowance) -> None:
+    def __init__(self, clock: Clock, header_limit: int, allowance: Allowance, reads_answers: bool) -> None:
         super().__init__(clock, allowance)
+        self.reads_answers = reads_answers
+        self.was_sloppy = False  # Whether an answer needed the tolerant reading.
         self.header_limit = header_limit
         self.inbox = b""
         self.ended = False  # Whether the connection is closed, by either side.
@@ -41,7 +41,7 @@ class Connection(Channel):
         self._sending_chunks = False
         self._sent_ahead = 0  # Of the next piece that is read: see `_offer`.
         self._searched = 0
-        self._partial_head: HttpRequestParser | HttpResponseParser | None = None
+        self._partial_head: Beginning | None = None
         self._body: tuple[Decoder, Pipe] | None = None
         self._ends_at_close = False
         self._was_reset = False
@@ -66,13 +66,15 @@ class Connection(Channel):
             waiter.wake()
             waiter.close()
 
+    def on_eof(self) -> None:
+        super().on_eof()
+        if self.outlives_eof:
+            self._end_body()
+
     def on_writable(self) -> None:
         self._writable.wake()
 
     # Reading.
-
-    def new_parser(self) -> HttpRequestParser | HttpResponseParser:
-        raise NotImplementedError
 
     def take_head(self) -> bytes | None:
         """The next head with its empty line, once that has arrived. Raises Malformed."""
@@ -84,17 +86,37 @@ class Connection(Channel):
             return None
         end = inbox.find(b"\r\n\r\n", max(self._searched - 3, 0)) + 4
         if (end if end > 3 else len(inbox)) > self.header_limit:
-            raise Malformed(f"The head is larger than {self.header_limit} bytes", 431)
+            raise self._too_large()
         if end > 3:
             self._searched = 0
             self._partial_head = None
             return self.take(end)
         if self._partial_head is None:
-            self._partial_head = self.new_parser()
-        check_beginning(self._partial_head, inbox[self._searched :])
+            self._partial_head = Beginning(not self.reads_answers)
+        self._partial_head.check(inbox[self._searched :])
         self._searched = len(inbox)
         self.regulate()
         return None
+
+    def turn_tolerant(self, refused: bytes) -> None:
+        """Puts back what the strict reading took, for `take_sloppy_head`."""
+        self.was_sloppy = True
+        self.inbox = refused + self.inbox
+        self._searched = 0
+        self._partial_head = None
+
+    def take_sloppy_head(self) -> bytes | None:
+        """As `take_head`, and mended."""
+        inbox = self.inbox = self.inbox.lstrip(b"\r\n")
+        end = mending.end_of_head(inbox, self._searched)
+        if (end or len(inbox)) > self.header_limit:
+            raise self._too_large()
+        self._searched = 0 if end else len(inbox)
+        head = self.take(end)
+        return mending.mended_head(head) if head else None
+
+    def _too_large(self) -> Malformed:
+        return Malformed(f"The head is larger than {self.header_limit} bytes", 431)
 
     def take(self, size: int) -> bytes:
         inbox = self.inbox
@@ -117,7 +139,7 @@ class Connection(Channel):
     def open_body(self, length: int) -> Pipe:
         """Streams the body that follows the head just taken."""
         pipe = self.latest_body = Pipe(self, length if length >= 0 else None)
-        self._body = (decoder_for(length, self.header_limit), pipe)
+        self._body = (decoder_for(length, self.header_limit, self.reads_answers), pipe)
         self._ends_at_close = length == UNTIL_CLOSE
         self.at_message_end = False
         self.inbox = self._feed_body(self.inbox)
@@ -161,6 +183,7 @@ class Connection(Channel):
         if decoder.done:
             pipe.finish(decoder.trailers)
             self.at_message_end = True
+            self.was_sloppy = self.was_sloppy or decoder.was_sloppy
             self._body = None
         elif rest:
             self.defer(rest)

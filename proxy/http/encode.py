@@ -7,7 +7,6 @@ from proxy.messages import Headers, Request, Response
 
 CLOSE: Final = b"\r\nConnection: close"
 KEEP_ALIVE: Final = b"\r\nConnection: keep-alive"
-WEBSOCKET: Final = b"\r\nConnection: Upgrade\r\nUpgrade: websocket"
 CHUNKED_FRAMING: Final = b"\r\nTransfer-Encoding: chunked"
 
 _PHRASES: Final = {int(status): status.phrase.encode() for status in HTTPStatus}
@@ -17,12 +16,16 @@ def content_length(length: int) -> bytes:
     return b"\r\nContent-Length: %d" % length
 
 
+def upgrade(protocols: bytes) -> bytes:
+    return b"\r\nConnection: Upgrade\r\nUpgrade: " + protocols
+
+
 def request_message(request: Request, host: bytes, milliseconds_left: int) -> bytes:
     """The head, and the body too if it has arrived whole."""
     body = request.body
     lines = b"\r\nX-Request-Timeout-Ms: %d" % milliseconds_left if milliseconds_left else b""
     if request.upgrade:
-        lines += WEBSOCKET
+        lines += upgrade(request.upgrade)
     elif request.accepts_trailers:
         lines += b"\r\nConnection: TE\r\nTE: trailers"
     content = body if isinstance(body, bytes) else b""
@@ -43,6 +46,8 @@ def request_message(request: Request, host: bytes, milliseconds_left: int) -> by
 
 def response_message(response: Response, lines: bytes, content: bytes = b"") -> bytes:
     """`lines` are the fields of this connection, such as its framing."""
+    if response.upgrade:
+        lines += upgrade(response.upgrade)
     phrase = response.phrase
     if phrase is None:
         phrase = _PHRASES.get(response.status, b"")

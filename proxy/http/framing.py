@@ -1,15 +1,38 @@
 """Finds a body's content, and its end, in the bytes of a connection."""
 
+import re
 from typing import Final
 
-from httptools import HttpResponseParser
-
-from proxy.http.heads import CHUNKED, UNTIL_CLOSE, Malformed, check_syntax
+from proxy.http.heads import CHUNKED, UNTIL_CLOSE, Malformed
+from proxy.http.mending import mended_lines
 from proxy.messages import NO_HEADERS, Headers
+from proxy.messages.headers import TOKEN
 
-_CHUNKED_HEAD: Final = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+_MOST_LINES: Final = 2048  # About a millisecond's work.
 
-_MOST_FEEDS: Final = 2048  # About a millisecond's work.
+# The kinds of line in a chunked body.
+_SIZE: Final = 0
+_CHUNK_END: Final = 1
+_TRAILER: Final = 2
+
+_HEX: Final = b"0123456789abcdefABCDEF"
+_DIGITS: Final = bytes([int(chr(byte), 16) if byte in _HEX else 16 for byte in range(256)])
+_FIRST_BYTES: Final = [_HEX, b"\r\n"]
+_MISTAKES: Final = [
+    "A chunk does not begin with a line that gives its size",
+    "A chunk is longer than it says, or no CRLF follows it",
+    "A trailer is not a name, a colon and a value",
+]
+
+_NUMBER: Final = rb"0*([0-9A-Fa-f]{1,15})"
+_QUOTED: Final = rb'"(?:[^\x00-\x08\x0a-\x1f\x7f"\\]|\\[^\x00-\x08\x0a-\x1f\x7f])*+"'
+# Extensions are dropped, so all that matters is that every reader sees the line end at the same byte.
+_EXTENSIONS: Final = rb';(?:[^\x00-\x08\x0a-\x1f\x7f"]|%b)*+' % _QUOTED
+_SIZE_LINE: Final = re.compile(rb"%b(?:[ \t]*+%b)?\r\n" % (_NUMBER, _EXTENSIONS))
+_PADDED_SIZE_LINE: Final = re.compile(_NUMBER + rb"[ \t]++\r\n")
+# A bare LF after an extension ends the line for some, and is part of the extension for others.
+_SLOPPY_SIZE_LINE: Final = re.compile(_NUMBER + rb"[ \t]*+(?:;[^\r\n]*+\r|\r?)\n")
+_FIELD: Final = re.compile(TOKEN + rb":[^\x00-\x08\x0a-\x1f\x7f]*\r\n")
 
 
 class Decoder:
@@ -17,6 +40,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self.done = False
+        self.was_sloppy = False
         self.trailers: Headers = NO_HEADERS
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
@@ -40,59 +64,90 @@ class Counted(Decoder):
 
 
 class Chunked(Decoder):
-    """llhttp does the decoding, but does not say at which byte a message ended.
+    """RFC 9112, section 7.1. Only an answer's chunks are read with tolerance."""
 
-    A chunked body ends with an empty line, so llhttp is fed up to each place where one could end.
-    """
-
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, is_tolerant: bool = False) -> None:
         super().__init__()
         self._limit = limit
+        self._is_tolerant = is_tolerant
+        self._awaited = _SIZE
+        self._left = 0  # Of the chunk's content.
         self._since_content = 0
-        self._content: list[bytes] = []
+        self._line: list[bytes] = []  # The pieces of one that has not ended yet.
         self._trailer_lines: list[bytes] = []
-        self._parser: HttpResponseParser | None = HttpResponseParser(self)
-        self._parser.feed_data(_CHUNKED_HEAD)
-        self._trailer_lines.clear()
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
-        start = feeds = 0
-        while start < len(data) and self._parser is not None and feeds < _MOST_FEEDS:
-            feeds += 1
-            end = _next_possible_end(data, start)
-            pieces_before = len(self._content)
-            check_syntax(self._parser, data[start:end])
-            self._since_content = (
-                0 if len(self._content) > pieces_before else self._since_content + end - start
-            )
-            if self._since_content > self._limit:
-                raise Malformed("The trailers or chunk extensions are too large", 431)
-            start = end
-        content = b"".join(self._content)
-        self._content.clear()
-        return content, data[start:]
+        content: list[bytes] = []
+        at = lines = 0
+        while at < len(data) and not self.done and lines < _MOST_LINES:
+            if self._left:
+                end = min(at + self._left, len(data))
+                content.append(data[at:end])
+                self._left -= end - at
+                self._since_content = 0
+            else:
+                end = self._feed_line(data, at)
+                lines += 1
+            at = end
+        return b"".join(content), data[at:]
 
-    def on_body(self, content: bytes) -> None:
-        self._content.append(content)
+    def _feed_line(self, data: bytes, at: int) -> int:
+        is_bare_crlf = not self._line and at + 1 < len(data) and data[at] == 0x0D and data[at + 1] == 0x0A
+        if is_bare_crlf and self._awaited == _CHUNK_END:
+            self._awaited = _SIZE
+            return at + 2
+        end = data.find(b"\n", at) + 1 or len(data)
+        self._since_content += end - at
+        if self._since_content > self._limit:
+            raise Malformed("The trailers or chunk extensions are too large", 431)
+        line = data[at:end]
+        if not self._line and self._awaited != _TRAILER and line[0] not in _FIRST_BYTES[self._awaited]:
+            raise Malformed(_MISTAKES[self._awaited])  # At once, though no LF may ever come.
+        if line[-1] != 0x0A:
+            self._line.append(line)
+            return end
+        if self._line:
+            line = b"".join([*self._line, line])
+            self._line.clear()
+        if self._awaited == _SIZE:
+            self._left = self._size(line)
+            self._awaited = _CHUNK_END if self._left else _TRAILER
+        elif line == b"\r\n" or (line == b"\n" and self._tolerates()):
+            self._end_part()
+        elif self._awaited == _TRAILER and (_FIELD.fullmatch(line) or self._tolerates()):
+            self._trailer_lines.append(line)
+        else:
+            raise Malformed(_MISTAKES[self._awaited])
+        return end
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._trailer_lines.append(b"\r\n" + name + b": " + value)
+    def _size(self, line: bytes) -> int:
+        size = at = 0
+        while at < 15 and _DIGITS[line[at]] < 16:
+            size = size * 16 + _DIGITS[line[at]]
+            at += 1
+        if len(line) == at + 2 and line[at] == 0x0D:
+            return size
+        found = _SIZE_LINE.fullmatch(line)
+        if found is None:
+            found = (_SLOPPY_SIZE_LINE if self._tolerates() else _PADDED_SIZE_LINE).fullmatch(line)
+        if found is None:
+            raise Malformed(_MISTAKES[_SIZE])
+        return int(found[1], 16)
 
-    def on_message_complete(self) -> None:
+    def _end_part(self) -> None:
+        if self._awaited == _CHUNK_END:
+            self._awaited = _SIZE
+            return
         self.done = True
-        self._parser = None
         if self._trailer_lines:
-            self.trailers = Headers.parse(b"".join(self._trailer_lines), {})
+            self.trailers = Headers.parse(mended_lines(b"".join(self._trailer_lines)), {})
+
+    def _tolerates(self) -> bool:
+        self.was_sloppy = True
+        return self._is_tolerant
 
 
-def _next_possible_end(data: bytes, start: int) -> int:
-    if start == 0 and 0x0A in data[:2]:  # The empty line may have begun in the previous read.
-        return data.find(b"\n") + 1
-    found = data.find(b"\n\r\n", max(start - 1, 0))
-    return len(data) if found < 0 else found + 3
-
-
-def decoder_for(length: int, header_limit: int) -> Decoder:
+def decoder_for(length: int, header_limit: int, is_tolerant: bool) -> Decoder:
     if length == CHUNKED:
-        return Chunked(header_limit)
+        return Chunked(header_limit, is_tolerant)
     return Decoder() if length == UNTIL_CLOSE else Counted(length)

@@ -7,13 +7,11 @@ hangs up cancels that task, and with it the call in progress.
 import asyncio
 from typing import Final
 
-from httptools import HttpRequestParser
-
-from proxy.http import encode
+from proxy.http import encode, upgrades
 from proxy.http.attempts import internal_failure
 from proxy.http.callers import Callers
 from proxy.http.connection import Connection
-from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, read_request
+from proxy.http.heads import UNTIL_CLOSE, Head, Malformed, is_of_another_protocol, read_request
 from proxy.http.pipe import SendFailed
 from proxy.http.serving import (
     KEEP_ALIVE_TIMEOUT,
@@ -43,7 +41,7 @@ class _HandedOver(Exception):
 class ServerConnection(Connection):
     def __init__(self, listener: Callers) -> None:
         super().__init__(
-            listener.frontend.clock, listener.frontend.limits.header, listener.frontend.allowance
+            listener.frontend.clock, listener.frontend.limits.header, listener.frontend.allowance, False
         )
         self._listener = listener
         self._frontend = listener.frontend
@@ -84,15 +82,13 @@ class ServerConnection(Connection):
     def on_closed(self, error: Exception | None) -> None:
         super().on_closed(error)
         self._listener.remove(self)
+        self._caller.leave()
         if self._task is not None and self._in_call and not (error is None and self._owes_upstream()):
             self._task.cancel()
 
     def _owes_upstream(self) -> bool:
         """The end of a tunnel is still passed on, too."""
         return self._tunnelling or outlives_caller(self.call, self._streamed_status, self.at_message_end)
-
-    def new_parser(self) -> HttpRequestParser:
-        return HttpRequestParser(None)
 
     async def _run(self, admitted: bool) -> None:
         try:
@@ -124,6 +120,7 @@ class ServerConnection(Connection):
         """Runs calls until the connection is to close. True if the caller may still be sending."""
         patience = self._frontend.limits.header_timeout
         is_new = True
+        data: bytes | None = None
         try:
             while True:
                 # Waiting is written out here, as a coroutine of its own would cost every call.
@@ -157,7 +154,12 @@ class ServerConnection(Connection):
                 if self.inbox:  # Pipelined calls that never wait would keep the loop to themselves.
                     await asyncio.sleep(0)
         except Malformed as error:
-            return self._refuse(Failure(BAD_REQUEST, error.detail, status=error.status))
+            failure = Failure(BAD_REQUEST, error.detail, status=error.status)
+            if is_new and is_of_another_protocol(data or self.inbox):
+                # It may be meant for HTTP/2, where no answer is due (RFC 9113, section 3.4).
+                self._frontend.refuse(failure, self._caller)
+                return True
+            return self._refuse(failure)
 
     async def _answer(self, data: bytes) -> bool | None:
         """None if the connection stays open, and else as `_serve`. Its bodies are freed as it returns."""
@@ -194,6 +196,7 @@ class ServerConnection(Connection):
     def _begin(self, request: Request, head: Head) -> Call:
         limits = self._frontend.limits
         self.header_limit = limits.header
+        self._caller.note(request)
         call = Call(self._caller, self.clock())
         if 0 < head.length <= min(len(self.inbox), limits.replay_body):
             request.body = self.take(head.length)
@@ -260,7 +263,8 @@ class ServerConnection(Connection):
     async def _tunnel(self, response: Response, from_upstream: Stream) -> None:
         assert response.tunnel is not None
         self._tunnelling = True
-        self.write(encode.response_message(response, encode.WEBSOCKET))
+        self.outlives_eof = upgrades.has_half_close(response.upgrade)
+        self.write(encode.response_message(response, b""))
         from_caller = self.open_body(UNTIL_CLOSE)
         upstream_half = asyncio.ensure_future(response.tunnel(from_caller))
         try:

@@ -68,6 +68,7 @@ class TlsLayer(Channel):
         self._descriptor = -1
         self._said_goodbye = False
         self._within_record = False
+        self._held_back = b""  # What was written during a renegotiation.
         self._of_record = 0  # About how much of one OpenSSL holds.
 
     def on_open(self) -> None:
@@ -91,6 +92,12 @@ class TlsLayer(Channel):
         """Many peers send no close_notify, so this counts as a plain close unless it cuts a record."""
         if self._within_record and self.error is None:
             self.error = ConnectionResetError()
+        elif self.error is None and not self.has_backlog:
+            self.outlives_eof = self._passes_eof_on()
+
+    def _passes_eof_on(self) -> bool:
+        above = self._above
+        return isinstance(above, Channel) and above.outlives_eof and above.eof_received()
 
     def on_closed(self, error: Exception | None) -> None:
         if self.fault is not None and self._above is not None:
@@ -103,11 +110,12 @@ class TlsLayer(Channel):
             self._on_handshake(self, self.error)
 
     def pause_writing(self) -> None:
+        self.write_paused = True
         if self._above is not None:
             self._above.pause_writing()
 
     def on_writable(self) -> None:
-        if self._above is not None:
+        if self._above is not None and not self._held_back:
             self._above.resume_writing()
 
     def _shake_hands(self, data: bytes) -> None:
@@ -168,12 +176,20 @@ class TlsLayer(Channel):
         if (content := b"".join(pieces)) and self._above is not None:
             self.heard = True
             self._above.data_received(content)
+        if self._held_back:
+            self._write_held_back()
         if self.error is not None:
             self.abort()
         elif closed:
-            self.close()
+            if not self._passes_eof_on():
+                self.close()
         elif fed < len(data):
             self.defer(data[fed:])
+
+    def _write_held_back(self) -> None:
+        self.writelines(())
+        if not self.write_paused:
+            self.on_writable()
 
     def read_last_words(self, error: Exception | None) -> None:
         """A server that closes after an alert or an early answer fails our write before we have read it."""
@@ -197,12 +213,19 @@ class TlsLayer(Channel):
         if self._said_goodbye or self.error is not None or self.transport.is_closing():
             return
         data, done, records = b"".join(pieces), 0, []
+        if self._held_back:
+            data, self._held_back = self._held_back + data, b""
         while done < len(data):
             try:
                 done += self._tls.write(data[done : done + _SLICE])
+            except ssl.SSLWantReadError:  # The peer is renegotiating, and must be heard first.
+                self._held_back = data[done:]
+                break
             finally:
                 records.append(self._outgoing.read())
         self._send(b"".join(records))
+        if self._held_back and self._above is not None:
+            self._above.pause_writing()
 
     def can_write_eof(self) -> bool:
         return True
@@ -249,4 +272,4 @@ class TlsLayer(Channel):
         self.transport.set_write_buffer_limits(high, low)
 
     def get_write_buffer_size(self) -> int:
-        return self.transport.get_write_buffer_size()
+        return self.transport.get_write_buffer_size() + len(self._held_back)

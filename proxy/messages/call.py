@@ -1,9 +1,11 @@
 """What is known of one call as it moves through the stages."""
 
+import os
 from collections.abc import Callable
 from typing import Final
 
 from proxy.messages.bodies import Replay
+from proxy.messages.logins import Login, logs_in
 from proxy.messages.outcomes import Outcome, Response
 from proxy.messages.reasons import TIMEOUT, UNKNOWN_ENDS
 from proxy.messages.request import Request
@@ -29,9 +31,22 @@ class Caller:
         self.address = address  # Empty on a unix socket.
         self.trusted = trusted  # Whether its X-Forwarded-* headers are believed.
         self.scheme = scheme
-        self.identity = identity  # A digest of its TLS certificate, if it showed one.
+        self.identity = (
+            identity  # A digest of its TLS certificate, or a name for its login, if it has either.
+        )
         self.speaks_http2 = False
         self.is_dismissed = False  # Whether its HTTP/1 connection is to close after this call.
+        self.login: Login | None = None
+
+    def note(self, request: Request) -> None:
+        """After a login its requests look like anyone's, and only the connection says whose they are."""
+        if self.login is None and logs_in(request.headers):
+            self.login = Login()
+            self.identity = os.urandom(32).hex().encode()
+
+    def leave(self) -> None:
+        if self.login is not None:
+            self.login.end()
 
 
 class Timeouts:

@@ -25,6 +25,7 @@ CONNECTION_FIELDS: Final = frozenset(
 # Fields that are looked up on every call. `Headers.parse` notes them in its one pass.
 _INDEXED: Final = frozenset(
     {
+        b"authorization",
         b"forwarded",
         b"x-forwarded-for",
         b"x-forwarded-host",
@@ -36,7 +37,9 @@ _INDEXED: Final = frozenset(
     }
 )
 
-_NAME: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+TOKEN: Final = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+
+_NAME: Final = re.compile(TOKEN)
 _VALUE: Final = re.compile(rb"[^\x00-\x08\x0a-\x1f\x7f]*")
 
 

@@ -23,6 +23,7 @@ class Response:
         # The length of the body that an upstream left out of a HEAD or 304 answer; -1 if it did not say.
         self.omitted_length: int | None = None
         self.fallback = ""  # The kind of fallback step that gave this answer.
+        self.upgrade = b""  # The protocol that a 101 switches to, or those that a 426 asks for.
         # After a 101, `body` is what the upstream sends, and this carries the caller's bytes to it.
         self.tunnel: Callable[[Stream], Awaitable[None]] | None = None
 
@@ -58,6 +59,7 @@ class Response:
         copy.fallback = self.fallback if fallback is None else fallback
         copy.phrase = self.phrase
         copy.omitted_length = self.omitted_length
+        copy.upgrade = self.upgrade
         copy.tunnel = self.tunnel
         return copy
 

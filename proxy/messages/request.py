@@ -21,7 +21,7 @@ class Request:
         self.headers = headers
         self.body = body
         self.scheme = b""  # Set when the caller sent a whole URL, as to an HTTP_PROXY.
-        self.upgrade = b""  # Set when the caller asks for a WebSocket.
+        self.upgrade = b""  # The protocols that the caller would switch to.
         self.accepts_trailers = False
         self.declares_body = False  # Tells an empty body from none.
 
@@ -32,6 +32,11 @@ class Request:
     @property
     def is_write(self) -> bool:
         return self.method not in SAFE_METHODS
+
+    @property
+    def wants_tunnel(self) -> bool:
+        """Some clients offer TLS with every read, and expect a plain answer (RFC 2817, section 3.1)."""
+        return bool(self.upgrade) and self.upgrade[:4].upper() != b"TLS/"
 
     @property
     def length(self) -> int:

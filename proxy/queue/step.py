@@ -74,6 +74,8 @@ class Enqueue:
         return partial(self._handle, chain)
 
     async def answer(self, request: Request, call: Call, reason: str) -> Outcome | None:
+        if (call, self._route.name) not in self._outbox.arrivals:
+            return None
         body = request.body
         if not isinstance(body, Replay):
             return await self._store(request, call, reason)
@@ -92,7 +94,9 @@ class Enqueue:
             upload.close()
 
     def _handle(self, chain: Handler, request: Request, call: Call) -> Awaitable[Outcome]:
-        if request.method in self._methods and not call.is_grpc:
+        # Neither a tunnel nor a login would be there when the write was delivered.
+        needs_caller = call.is_grpc or request.wants_tunnel or call.caller.login is not None
+        if request.method in self._methods and not needs_caller:
             return self._write(chain, request, call)
         return chain(request, call)
 

@@ -16,6 +16,7 @@ from proxy.stages.state import RouteState
 from proxy.timing import Clock
 from proxy.upstream.endpoint import Endpoint
 from proxy.upstream.group import Upstream
+from proxy.upstream.logins import choose_for, login_at
 
 
 class Forward:
@@ -39,6 +40,7 @@ class Forward:
         edits = route.headers.request
         hosts = [value for name, value in edits.set.items() if name.lower() == "host"] if edits else []
         self._fixed_host = hosts[0].encode() if hosts else b""
+        self._sets_credentials = edits is not None and "authorization" in map(str.lower, edits.set)
 
     async def handle(self, request: Request, call: Call) -> Outcome:
         started = self._clock()
@@ -46,7 +48,12 @@ class Forward:
             late = Failure(TIMEOUT, "The time ran out before the request could be sent")
             call.verdict = excuse(judge(late, call, started, started, ""), self._lag, call.entered, started)
             return late
-        endpoint = self._upstream.choose(call, started)
+        may_log_in = call.caller.login is not None or call.is_delivery or self._sets_credentials
+        login = login_at(self._upstream, request, call) if may_log_in else None
+        if login is None:
+            endpoint = self._upstream.choose(call, started)
+        else:
+            endpoint = choose_for(login, self._upstream, call, started)
         if isinstance(endpoint, Failure):
             if self._upstream.discovery.is_pending:
                 await self._upstream.discovery.wait_for_first_answer(call.deadline)
@@ -54,10 +61,11 @@ class Forward:
             call.record(request, judge(endpoint, call, started, started, ""))
             return endpoint
 
+        client = endpoint.client if login is None else endpoint.client.private_to(login)
         if (
             isinstance(request.body, Replay)
             and not is_repeatable(request, self._idempotent)
-            and not endpoint.client.may_be_refused(call)
+            and not client.may_be_refused(call)
         ):
             request.body.stop_keeping()
         if call.is_grpc:
@@ -70,14 +78,14 @@ class Forward:
         endpoint.score.begin(started)
         self._lag.watch(started)
         try:
-            outcome = await endpoint.client.send(request, call, host, started, False)
+            outcome = await client.send(request, call, host, started, False)
             if isinstance(outcome, Failure) and outcome.stale:
                 # The upstream may have closed the connection before the request came, or because of it.
                 if outcome.sent:
                     call.note_sent(request, outcome.reason)
                 if not call.resent_for_free and may_resend(request, call, self._idempotent):
                     call.resent_for_free = True
-                    outcome = await endpoint.client.send(request, call, host, started, True)
+                    outcome = await client.send(request, call, host, started, True)
             if call.is_grpc:
                 may_hold = call.is_probe or is_repeatable(request, self._idempotent)
                 outcome = await settle(outcome, call, started, may_hold, self._clock)

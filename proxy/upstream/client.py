@@ -7,6 +7,7 @@ from mypy_extensions import mypyc_attr
 from proxy.config.addresses import EndpointUrl
 from proxy.config.upstream import UpstreamSettings
 from proxy.messages import Call, Failure, Outcome, Request
+from proxy.messages.logins import Login
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -20,6 +21,10 @@ class Client:
     ) -> Awaitable[Outcome]:
         """One attempt, ending by `call.attempt_deadline(started)`. `fresh` rules out a pooled connection."""
         raise NotImplementedError
+
+    def private_to(self, login: Login) -> Client:
+        """One whose connections no other caller gets, and which end with the login."""
+        return self
 
     async def reach(self, timeout: float) -> Failure | None:
         """Tries to connect, and sends nothing."""

@@ -27,7 +27,10 @@ class _Opening:
 
 
 class Multiplex:
-    """No request is sent before the upstream's settings have come, which prove that it speaks HTTP/2."""
+    """No request is sent before the upstream's settings have come, which prove that it speaks HTTP/2.
+
+    `on_http1_required` is called when the upstream turns calls away for their version.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,9 @@ class Multiplex:
         header_limit: Callable[[], int],
         allowance: Allowance,
         clock: Clock,
+        on_http1_required: Callable[[], None],
     ) -> None:
+        self._on_http1_required = on_http1_required
         self._allowance = allowance
         self._dialer = dialer
         self._header_limit = header_limit
@@ -144,11 +149,15 @@ class Multiplex:
         if not in_time:
             detail = "The upstream did not begin to speak HTTP/2 in time"
             return Failure(CONNECT, detail, error="connection_timeout")
+        if session.requires_http1:
+            return Failure(PROTOCOL, "The upstream takes calls only over HTTP/1.1", stale=True)
         if session.violation is not None:
             return Failure(PROTOCOL, "The upstream does not speak HTTP/2")
         return refusal_on(transport) or Failure(RESET, "The upstream takes no calls on a new connection")
 
     def _drop(self, session: ClientSession) -> None:
+        if session.requires_http1:
+            self._on_http1_required()
         if session in self._sessions:
             self._sessions.remove(session)
 

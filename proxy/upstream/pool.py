@@ -4,9 +4,13 @@ A request sent just as the upstream closes an idle connection is lost, and a wri
 again. So a connection is used only while it is well short of the upstream's idle limit. That limit
 comes from `Keep-Alive: timeout`, or is learned: a close seen after some idle time lowers it, and a
 connection seen to outlive it raises it again, as after a restart that closed everything at once.
+
+Some upstreams send a body after a HEAD, and it could pass for the next answer. So for a moment such a
+connection is only for the caller that sent the HEAD, which would run the same risk with no proxy.
 """
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from proxy.capacity.admission import CPU, DESCRIPTORS, Capacity
@@ -17,6 +21,7 @@ from proxy.config.upstream import UpstreamSettings
 from proxy.http.channel import as_protocol
 from proxy.http.client import ClientConnection
 from proxy.messages import Call, Failure, Outcome, Request
+from proxy.messages.logins import Login
 from proxy.timing import NEVER, Clock
 from proxy.upstream.client import Client
 from proxy.upstream.dial import EITHER, NO_HTTP2, ONLY_HTTP1, OUT_OF_TIME, Dialer, agreed_on_http2, refusal_on
@@ -27,6 +32,8 @@ if TYPE_CHECKING:
 
 _MOST_IDLE: Final = 4096
 _REFUSAL_WAIT: Final = 0.1
+_LATE_BODY_WAIT: Final = 1.0
+_LONGEST_PRIVATE_IDLE: Final = 3600.0
 
 
 class _Counted(ClientConnection):
@@ -57,6 +64,7 @@ class Pool(Client):
         capacity: Capacity,
         clock: Clock,
     ) -> None:
+        self._url = url
         self._dialer = Dialer(url, settings.tls, capacity, clock)
         self._capacity = capacity
         self._header_limit = header_limit
@@ -71,19 +79,32 @@ class Pool(Client):
         self._negotiates = settings.protocol == "auto" and self._dialer.is_secure
         self._speaks_http2 = settings.protocol == "http2"  # Or whether the latest handshake chose it.
         self._grpc_speaks_http2 = settings.protocol == "auto" and not self._dialer.is_secure
+        self._has_connected = False
+        self._keeps_to_http1 = False  # For all but gRPC, which cannot.
         self._multiplex: Multiplex | None = None
+        self._private: dict[Login, Pool] = {}
 
     def may_be_refused(self, call: Call) -> bool:
-        return self._speaks_http2 or (call.is_grpc and self._grpc_speaks_http2)
+        return self._uses_http2(call) or (self._negotiates and not self._has_connected)
+
+    def private_to(self, login: Login) -> Client:
+        pool = self._private.get(login)
+        if pool is None:
+            pool = _Private(self._url, self._settings, self._header_limit, self._capacity, self._clock)
+            self._private[login] = pool
+            login.on_end(partial(self._end_private, login))
+            if self._closed:
+                pool.close()
+        return pool
 
     def send(
         self, request: Request, call: Call, host: bytes, started: float, fresh: bool
     ) -> Awaitable[Outcome]:
-        if self.may_be_refused(call) and not request.upgrade:  # A WebSocket takes HTTP/1.1.
+        if self._uses_http2(call) and not request.wants_tunnel:
             if self._negotiates:
                 return self._send_negotiated(request, call, host, started)
             return self._http2().send(request, call, host, started)
-        connection = None if fresh else self._take(started, request.is_write)
+        connection = None if fresh else self._take(started, request, call)
         if connection is None:
             return self._connect_and_send(request, call, host, started, fresh)
         return connection.exchange(request, call, host, started)
@@ -112,6 +133,8 @@ class Pool(Client):
         self._capacity.descriptors.idlers.discard(self)
         if self._multiplex is not None:
             self._multiplex.close()
+        for pool in self._private.values():
+            pool.close()
 
     def idle_since(self) -> float:
         return self._idle[0].idle_since if self._idle else NEVER
@@ -119,12 +142,28 @@ class Pool(Client):
     def close_longest_idle(self) -> None:
         self._drop(self._idle.pop(0))
 
+    def _end_private(self, login: Login) -> None:
+        self._private.pop(login).close()
+
+    def _uses_http2(self, call: Call) -> bool:
+        if call.is_grpc:
+            return self._speaks_http2 or self._grpc_speaks_http2
+        return self._speaks_http2 and not self._keeps_to_http1
+
+    def _fall_back(self) -> None:
+        self._keeps_to_http1 = True
+
     def _http2(self) -> Multiplex:
         if self._multiplex is None:
             from proxy.upstream.multiplex import Multiplex
 
             self._multiplex = Multiplex(
-                self._dialer, self._settings.pool, self._header_limit, self._capacity.allowance, self._clock
+                self._dialer,
+                self._settings.pool,
+                self._header_limit,
+                self._capacity.allowance,
+                self._clock,
+                self._fall_back,
             )
             if self._closed:
                 self._multiplex.close()
@@ -146,16 +185,18 @@ class Pool(Client):
             now = self._clock()
             if now >= call.attempt_deadline(started):
                 return self._capacity.shed(CPU)
-            if not fresh and (freed := self._take(now, request.is_write)) is not None:
+            if not fresh and (freed := self._take(now, request, call)) is not None:
                 return await freed.exchange(request, call, host, started)
         left = call.attempt_deadline(started) - self._clock()
         connection = self._new_connection()
-        offer = EITHER if self._negotiates and not request.upgrade else ONLY_HTTP1
+        takes_http1 = request.wants_tunnel or (self._keeps_to_http1 and not call.is_grpc)
+        offer = EITHER if self._negotiates and not takes_http1 else ONLY_HTTP1
         failure = await self._dial(connection, min(call.timeouts.connect, left), offer)
         if failure is not None:
             if left < call.timeouts.connect and failure.error == "connection_timeout":
                 return OUT_OF_TIME
             return failure
+        self._has_connected = True
         if agreed_on_http2(connection.transport):
             self._speaks_http2 = True
             connection.uncount()
@@ -183,17 +224,26 @@ class Pool(Client):
     def _new_connection(self) -> _Counted:
         return _Counted(self._clock, self._header_limit(), self._put, self._lost, self._capacity.allowance)
 
-    def _take(self, now: float, is_write: bool) -> ClientConnection | None:
+    def _take(self, now: float, request: Request, call: Call) -> ClientConnection | None:
         idle = self._idle
-        while idle:
-            connection = idle[-1]
+        at = len(idle)
+        while at:
+            at -= 1
+            connection = idle[at]
+            asker = connection.owes_body_to
+            if (
+                asker is not None
+                and asker is not call.caller
+                and now - connection.idle_since < _LATE_BODY_WAIT
+            ):
+                continue
             self._learned_limit = max(self._learned_limit, now - idle[0].idle_since)
             limit = min(self._learned_limit, connection.announced_timeout)
             if now - connection.idle_since > limit - min(limit / 4, 1.0):
                 return None  # It stays, to show what the upstream does with it.
-            idle.pop()
+            idle.pop(at)
             connection.is_pooled = False
-            if connection.is_closing(is_write):
+            if connection.is_closing(request.is_write):
                 self._lost(connection)
             elif now - connection.opened_at < self._max_age:
                 return connection
@@ -227,3 +277,24 @@ class Pool(Client):
         if isinstance(connection, _Counted):
             connection.uncount()
         connection.transport.close()
+
+
+class _Private(Pool):
+    """For one caller's login, which is lost with the connection: so only the upstream ends that early."""
+
+    def __init__(
+        self,
+        url: EndpointUrl,
+        settings: UpstreamSettings,
+        header_limit: Callable[[], int],
+        capacity: Capacity,
+        clock: Clock,
+    ) -> None:
+        super().__init__(url, settings, header_limit, capacity, clock)
+        self._max_age = NEVER
+        self._sweeper.limit = _LONGEST_PRIVATE_IDLE
+        self._keeps_to_http1 = settings.protocol == "auto"  # Few servers can log in a connection of HTTP/2.
+
+    def _lost(self, connection: ClientConnection) -> None:
+        super()._lost(connection)
+        self._learned_limit = NEVER

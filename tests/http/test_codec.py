@@ -6,7 +6,9 @@ import h11
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.http import encode
+from fuzz import oracle
+from fuzz.tidying import has_clean_heads, tidied
+from proxy.http import encode, mending
 from proxy.http.framing import Chunked
 from proxy.http.heads import Malformed, read_request, read_response
 from proxy.messages import Headers
@@ -87,3 +89,34 @@ def test_whatever_response_is_accepted_goes_on_as_exactly_one(data):
     head = client.next_event()
     assert head.status_code == response.status
     assert head.headers.raw_items() == [*response.headers.items(), (b"Content-Length", b"0")]
+
+
+@settings(max_examples=1500)
+@given(damaged(b"HTTP/1.1 200 OK\nX : Transfer-Encoding: chunked\r\n y" + b"\nContent-Length: 3" * 2))
+def test_whatever_response_is_mended_goes_on_clean_and_as_h11_reads_it(data):
+    data = data[: mending.end_of_head(data, 0)] if mending.may_begin_answer(data) else b""
+    try:
+        response, head = read_response(mending.mended_head(data), b"GET")
+    except Malformed:
+        return
+    sent = encode.response_message(response, b"")
+    ours, theirs = (oracle.read_response(each, b"GET", False) for each in (sent, tidied(data)))
+    assert has_clean_heads(sent)
+    assert not head.keep_alive
+    assert (ours.status, ours.end_to_end_fields()) == (theirs.status, theirs.end_to_end_fields())
+    assert max(head.length, 0) == int(dict(theirs.fields).get(b"content-length", 0))
+
+
+@settings(max_examples=1000)
+@given(damaged(b"3;a=b\r\nabc\r\n2\r\nx\r\r\n0\r\nX: y"), st.booleans(), st.integers(1, 40))
+def test_whatever_chunks_are_accepted_are_those_that_h11_reads(data, is_tolerant, step):
+    decoder, content = Chunked(1000, is_tolerant), b""
+    try:
+        for at in range(0, len(data), step):
+            content += decoder.feed(data[at : at + step])[0]
+    except Malformed:
+        return
+    whole = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + data
+    if not oracle.is_beyond_h11(b"", whole):
+        theirs = oracle.read_response(tidied(whole) if decoder.was_sloppy else whole, b"GET", False)
+        assert (content, decoder.done) == (theirs.body, theirs.whole)

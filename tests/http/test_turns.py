@@ -39,24 +39,25 @@ async def most_in_a_turn(progress, end):
     return most
 
 
-async def test_empty_lines_in_a_chunked_upload(proxy, raw_origin):
-    body, upstream = b"\r\n" * 100_000, await raw_origin()
+async def test_tiny_chunks_in_an_upload(proxy, raw_origin):
+    body, upstream = b"x" * 30_000, await raw_origin()
     running = await proxy(upstream)
     frontend, uploads = running.sidecar.frontend, []
     handler = frontend.handler
     frontend.handler = lambda request, call: uploads.append(request.body) or handler(request, call)
     wire = await running.connect()
-    wire.send(request("PUT", "/", {"Transfer-Encoding": "chunked"}) + chunk(body) + b"0\r\n\r\n" + request())
+    wire.send(request("PUT", "/", {"Transfer-Encoding": "chunked"}))
+    wire.send(chunk(b"x") * len(body) + b"0\r\n\r\n" + request())
     assert await most_in_a_turn(lambda: uploads[0].size if uploads else 0, len(body)) <= len(body) / 2
     assert [(await wire.response()).status for _ in range(2)] == [200, 200]
     assert upstream.requests[0].body == body
 
 
 async def test_work_that_is_put_off_is_done_though_the_upstream_has_closed(proxy, raw_origin):
-    body = b"\r\n" * 20_000
+    body = b"x" * 6000
 
     async def answer_and_close(wire, seen):
-        wire.send(CHUNKED + chunk(body) + b"0\r\n\r\n")
+        wire.send(CHUNKED + chunk(b"x") * len(body) + b"0\r\n\r\n")
         wire.close()
 
     assert (await (await proxy(await raw_origin(answer_and_close))).call()).body == body

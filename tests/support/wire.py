@@ -65,6 +65,11 @@ class Wire:
         except ConnectionError:
             return True
 
+    async def read_exactly(self, expected):
+        """For the bytes of a tunnel."""
+        heard, self._unread = self._unread, b""
+        assert heard + await self.reader.readexactly(len(expected) - len(heard)) == expected
+
     async def request_head(self):
         """None if the connection closed instead."""
         self._begin(h11.SERVER)

@@ -21,7 +21,7 @@ _SUSPECT_AFTER: Final = 1.0
 
 
 class ClientSession(Session):
-    """`on_retired` is called once, when it takes no more calls. It closes after its last one."""
+    """`on_retired` is called when it takes no more calls. It closes after its last one."""
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class ClientSession(Session):
         self.opened_at = clock()
         self.idle_since = self.opened_at
         self.is_retired = False
+        self.requires_http1 = False
         self.violation: Violation | None = None
         self.waiter = Waiter(clock)  # Woken by the upstream's greeting, and by retirement.
         self._scheme = scheme
@@ -105,7 +106,17 @@ class ClientSession(Session):
     def on_greeting(self) -> None:
         self.waiter.wake()
 
-    def on_goaway(self, last_id: int) -> None:
+    def on_reset(self, stream_id: int, code: int) -> None:
+        self._note_version(code)
+
+    def _note_version(self, code: int) -> None:
+        if code == frames.HTTP_1_1_REQUIRED:
+            self.requires_http1 = True
+            self.retire()
+            self._on_retired(self)  # It may have been retired before.
+
+    def on_goaway(self, last_id: int, code: int) -> None:
+        self._note_version(code)
         self.retire()
         for stream in list(self.streams.values()):
             if stream.id > last_id and isinstance(stream, SentCall):

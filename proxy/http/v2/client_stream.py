@@ -71,11 +71,12 @@ class SentCall(Exchange):
         super().reject(malformed)
 
     def receive_reset(self, code: int) -> None:
-        if code == frames.REFUSED_STREAM:
+        is_grpc = self.call is not None and self.call.is_grpc
+        if code == frames.REFUSED_STREAM or (code == frames.HTTP_1_1_REQUIRED and not is_grpc):
             self.refused()
             return
         if code == frames.HTTP_1_1_REQUIRED:
-            detail = "The upstream takes this request only over HTTP/1.1, so it needs `protocol: http1`"
+            detail = "The upstream takes this request only over HTTP/1.1, and gRPC needs HTTP/2"
             self._failure = Failure(PROTOCOL, detail, sent=True)
         super().receive_reset(code)
 

@@ -30,13 +30,16 @@ def _split(fields: Fields, allowed: frozenset[bytes], pseudo: dict[bytes, bytes]
     crumbs: list[bytes] = []
     for name, value in fields:
         if 0x0D in value or 0x0A in value or 0 in value:
-            raise Malformed("A header has a CR, LF or NUL in its value")
+            raise Malformed("A header has a CR, LF or NUL in its value", breaks_http2=True)
         if name in allowed and name not in pseudo and not pieces and not crumbs:
             pseudo[name] = value
         elif not name or name.lstrip(_NAME_CHARACTERS):
-            raise Malformed("A header's name is not a lower-case token, or a pseudo-header is out of place")
+            raise Malformed(
+                "A header's name is not a lower-case token, or a pseudo-header is out of place",
+                breaks_http2=True,
+            )
         elif name in _HTTP1_ONLY or (name == b"te" and value.lower() != b"trailers"):
-            raise Malformed("A header belongs to HTTP/1 connections")
+            raise Malformed("A header belongs to HTTP/1 connections", breaks_http2=True)
         elif name == b"cookie":
             crumbs.append(value)
         elif name != b"host" or value != pseudo.get(b":authority"):
@@ -61,7 +64,11 @@ def to_request(fields: Fields, limit: int) -> tuple[Request, int]:
     if method == b"CONNECT":  # It is refused in the same words as over HTTP/1.
         target = b"localhost:1"
     elif not method or b":scheme" not in pseudo or not (target.startswith(b"/") or target == b"*"):
-        raise Malformed("The request lacks a :method, a :scheme or a :path that begins with /")
+        raise Malformed(
+            "The request lacks a :method, a :scheme or a :path that begins with /", breaks_http2=True
+        )
+    if 0x20 in method or 0x20 in target:
+        raise Malformed("The :method or the :path has a space", breaks_http2=True)
     host = b"" if authority is None else b"\r\nhost: " + authority
     text = b"".join([method, b" ", target, b" HTTP/1.1", host, lines, b"\r\n\r\n"])
     request, head = read_request(_within(text, limit))

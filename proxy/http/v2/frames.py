@@ -8,6 +8,7 @@ PREFACE: Final = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 # Kinds of frame.
 DATA: Final = 0
 HEADERS: Final = 1
+PRIORITY_FRAME: Final = 2
 RST_STREAM: Final = 3
 SETTINGS: Final = 4
 PUSH_PROMISE: Final = 5
@@ -35,6 +36,7 @@ NO_ERROR: Final = 0
 PROTOCOL_ERROR: Final = 1
 INTERNAL_ERROR: Final = 2
 FLOW_CONTROL_ERROR: Final = 3
+STREAM_CLOSED: Final = 5
 FRAME_SIZE_ERROR: Final = 6
 REFUSED_STREAM: Final = 7
 CANCEL: Final = 8
@@ -87,6 +89,12 @@ def unpadded(payload: bytes, flags: int) -> bytes:
     if not payload or payload[0] >= len(payload):
         raise Violation(PROTOCOL_ERROR, "A frame has more padding than room")
     return payload[1 : len(payload) - payload[0]]
+
+
+def check_priority(stream_id: int, priority: bytes) -> None:
+    require_size(len(priority) == 5)
+    if stream_id == 0 or read_word(priority, 0) == stream_id:
+        raise Violation(PROTOCOL_ERROR, "A priority is for no stream, or makes one depend on itself")
 
 
 def require_size(fits: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Final
 from proxy.http.callers import Callers
 from proxy.http.serving import KEEP_ALIVE_TIMEOUT
 from proxy.http.v2 import frames
+from proxy.http.v2.closed_streams import ClosedStreams
 from proxy.http.v2.fields import Fields
 from proxy.http.v2.floods import Credit
 from proxy.http.v2.frames import Violation
@@ -38,6 +39,7 @@ class ServerSession(Session):
         self._stream_limit = listener.frontend.limits.streams  # As announced, whatever a reload says.
         self._preface = frames.PREFACE  # What is still to come of it.
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._closed_streams = ClosedStreams()
         self._last_id_before_read = 0
         self._early_resets = Credit(self.clock)  # Only time earns it, or a byte of data would pay for each.
         self._used_at = self.clock()
@@ -89,11 +91,14 @@ class ServerSession(Session):
             self._timer.cancel()
         super().on_closed(error)
         self._listener.remove(self)
+        self._caller.leave()
 
     def lacks_memory(self) -> bool:
         return self.allowance.is_short
 
     def on_new_stream(self, stream_id: int, fields: Fields, ends: bool) -> None:
+        if stream_id > self.last_id + 2:
+            self._closed_streams.note_skipped(self.last_id, stream_id)
         self.last_id = stream_id
         if self._frontend.draining:
             self._leave()
@@ -118,7 +123,17 @@ class ServerSession(Session):
         except Exception as error:  # Not even its stream could be ended.
             self.crash(error)
 
-    def on_reset(self, stream_id: int) -> None:
+    def send_reset(self, stream_id: int, code: int) -> None:
+        self._closed_streams.note_reset(stream_id, True)
+        super().send_reset(stream_id, code)
+
+    def on_late_frame(self, kind: int, stream_id: int) -> None:
+        if self._closed_streams.is_stream_error(kind, stream_id):
+            self.send_reset(stream_id, frames.STREAM_CLOSED)
+            self.credit.spend()
+
+    def on_reset(self, stream_id: int, code: int) -> None:
+        self._closed_streams.note_reset(stream_id, False)
         if stream_id > self._last_id_before_read:
             self._early_resets.spend()
 

@@ -7,7 +7,7 @@ from proxy.http.attempts import internal_failure
 from proxy.http.callers import Callers
 from proxy.http.frontend import Frontend
 from proxy.http.heads import Malformed
-from proxy.http.pipe import SendFailed
+from proxy.http.pipe import Pipe, SendFailed
 from proxy.http.serving import declared_length, end_call, has_body, outlives_caller, response_for
 from proxy.http.v2 import frames
 from proxy.http.v2.fields import Fields, to_request
@@ -24,10 +24,15 @@ from proxy.messages import (
 )
 from proxy.messages.bodies import internal_error
 from proxy.messages.reasons import BAD_REQUEST, RESET, TIMEOUT
-from proxy.timing import NEVER, TimeLimit
+from proxy.timing import NEVER, TimeLimit, Waiter
 
 _OVER: Final = BrokenStream(RESET, "The call is over")
 _UNREADABLE: Final = Request(b"GET", b"/", b"", NO_HEADERS)
+
+# Some clients end even these with an empty DATA frame, and some servers refuse them chunked. One whose
+# stream stays silent is held for as long as Go's client waits for the same purpose.
+_USUALLY_EMPTY: Final = frozenset({b"GET", b"HEAD", b"DELETE", b"OPTIONS", b"TRACE"})
+_BODY_WAIT: Final = 0.2
 
 
 class ServedCall(Exchange):
@@ -35,8 +40,17 @@ class ServedCall(Exchange):
     _streamed_status = 0  # Of the answer that is being streamed.
     _continued = False
     _whole_size = 0  # Of the request's body, if that came with its head.
+    _is_malformed = False  # By the rules of HTTP/2 itself.
+    _body_began: Waiter | None = None
+
+    def receive_data(self, content: bytes, size: int, ends: bool) -> None:
+        super().receive_data(content, size, ends)
+        if content and self._body_began is not None:
+            self._body_began.wake()
 
     def on_change(self) -> None:
+        if self._body_began is not None:
+            self._body_began.wake()
         if self.error is None or self.task is None:
             return
         if not outlives_caller(self.call, self._streamed_status, self.received_all):
@@ -50,7 +64,9 @@ class ServedCall(Exchange):
         try:
             request, length = to_request(fields, limit)
             self.expect_body(length, ends)
+            call.caller.note(request)
         except Malformed as malformed:
+            self._is_malformed = malformed.breaks_http2
             self.expect_body(-1, ends)
             return Failure(BAD_REQUEST, malformed.detail, status=malformed.status)
         except Exception as error:
@@ -67,9 +83,11 @@ class ServedCall(Exchange):
                 return
             self.task = asyncio.current_task()
             if isinstance(request, Failure):
-                await self._respond(_UNREADABLE, call, frontend.refuse(request, call.caller, call.is_grpc))
+                await self._refuse(call, frontend.refuse(request, call.caller, call.is_grpc))
                 return
             try:
+                if self.body is not None and not request.declares_body and request.method in _USUALLY_EMPTY:
+                    await self._wait_for_body(self.body)
                 self._attach_body(request, call, frontend)
                 call.inform = self._inform
                 outcome = await callers.handler(request, call)
@@ -94,11 +112,29 @@ class ServedCall(Exchange):
                 self.body.close()
             self.body = None
 
+    async def _refuse(self, call: Call, response: Response) -> None:
+        """A malformed request may be told why, and must then be reset (RFC 9113, section 8.1.1)."""
+        if not self._is_malformed or call.is_grpc:
+            await self._respond(_UNREADABLE, call, response)
+            return
+        assert isinstance(response.body, bytes)
+        own = [(b":status", b"%d" % response.status), (b"content-length", b"%d" % len(response.body))]
+        self.send_head(own, response.headers, False)
+        self.send_at_once(response.body, False)
+        self.reset(frames.PROTOCOL_ERROR, _OVER)
+
+    async def _wait_for_body(self, body: Pipe) -> None:
+        if body.is_empty and not body.finished:
+            waiter = self._body_began = Waiter(self.clock)
+            try:
+                await waiter.wait(self.clock() + _BODY_WAIT)
+            finally:
+                waiter.close()
+
     def _attach_body(self, request: Request, call: Call, frontend: Frontend) -> None:
         body = self.body
         if body is None:
             return
-        request.declares_body = True
         if body.finished and not body.trailers.raw and self.unread <= frontend.limits.replay_body:
             request.body = body.take()
             self._whole_size = len(request.body)

@@ -58,10 +58,13 @@ class Session(Link):
     def on_new_stream(self, stream_id: int, fields: Fields, ends: bool) -> None:
         raise Violation(frames.PROTOCOL_ERROR, "A head came for a stream that was never opened")
 
-    def on_reset(self, stream_id: int) -> None:
+    def on_reset(self, stream_id: int, code: int) -> None:
         """The peer has reset a stream that was open."""
 
-    def on_goaway(self, last_id: int) -> None:
+    def on_late_frame(self, kind: int, stream_id: int) -> None:
+        """DATA or HEADERS came for a stream that is closed."""
+
+    def on_goaway(self, last_id: int, code: int) -> None:
         """The peer will process no stream after that one."""
 
     def on_pong(self) -> None:
@@ -176,7 +179,9 @@ class Session(Link):
                 frames.require_size(len(payload) == 4)
                 if (stream := self._find(stream_id)) is not None:
                     stream.receive_reset(frames.read_word(payload, 0))
-                    self.on_reset(stream_id)
+                    self.on_reset(stream_id, frames.read_word(payload, 0))
+            elif kind == frames.PRIORITY_FRAME:
+                frames.check_priority(stream_id, payload)
             elif frames.SETTINGS <= kind <= frames.GOAWAY:
                 self._receive_for_connection(kind, flags, stream_id, payload)
 
@@ -198,18 +203,20 @@ class Session(Link):
             self.credit.earn()
         elif not content:
             self.credit.spend()
-        if stream is not None:
-            try:
-                stream.receive_data(content, len(payload), ends)
-            except Exception as error:
-                self._reject(stream, error)
+        if stream is None:
+            self.on_late_frame(frames.DATA, stream_id)
+            return
+        try:
+            stream.receive_data(content, len(payload), ends)
+        except Exception as error:
+            self._reject(stream, error)
 
     def _receive_headers(self, flags: int, stream_id: int, payload: bytes) -> None:
         if not stream_id & 1:
             raise Violation(frames.PROTOCOL_ERROR, "A head came on a stream that no client can open")
         block = frames.unpadded(payload, flags)
         if flags & frames.PRIORITY:
-            frames.require_size(len(block) >= 5)
+            frames.check_priority(stream_id, block[:5])
             block = block[5:]
         ends = flags & frames.END_STREAM != 0
         if flags & frames.END_HEADERS:
@@ -241,6 +248,7 @@ class Session(Link):
             self.on_new_stream(stream_id, fields, ends)
         else:
             self.credit.spend()
+            self.on_late_frame(frames.HEADERS, stream_id)
 
     def _reject(self, stream: Exchange, error: Exception) -> None:
         """The other streams go on."""
@@ -261,14 +269,15 @@ class Session(Link):
             self.unblock()
         elif (stream := self._find(stream_id)) is not None:
             stream.widen(more)
-            _check_window(stream.send_window)
+            if stream.send_window > frames.LARGEST:
+                stream.reset(frames.FLOW_CONTROL_ERROR, BrokenStream(PROTOCOL, "A window is too large"))
 
     def _receive_for_connection(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
         if stream_id != 0 or kind == frames.PUSH_PROMISE:
             raise Violation(frames.PROTOCOL_ERROR, "A stream was sent a push, or a frame of the connection")
         if kind == frames.GOAWAY:
             frames.require_size(len(payload) >= 8)
-            self.on_goaway(frames.read_word(payload, 0))
+            self.on_goaway(frames.read_word(payload, 0), frames.read_word(payload, 4))
         elif kind == frames.PING:
             frames.require_size(len(payload) == 8)
             if flags & frames.ACK:

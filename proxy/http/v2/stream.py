@@ -229,7 +229,8 @@ class Exchange(Flow):
     # Ending early.
 
     def reject(self, malformed: Malformed) -> None:
-        self.reset(frames.PROTOCOL_ERROR, BrokenStream(PROTOCOL, malformed.detail))
+        code = frames.STREAM_CLOSED if self.received_all else frames.PROTOCOL_ERROR
+        self.reset(code, BrokenStream(PROTOCOL, malformed.detail))
 
     def reset(self, code: int, error: BrokenStream) -> None:
         if not self.closed:

@@ -12,6 +12,6 @@ class Static:
         self._has_date = self._headers.get(b"date") is not None
 
     async def answer(self, request: Request, call: Call, reason: str) -> Outcome | None:
-        if request.upgrade and self._status < 300:
-            return None  # No fixed success can stand in for a WebSocket.
+        if request.wants_tunnel and self._status < 300:
+            return None  # No fixed success can stand in for a tunnel.
         return Response(self._status, self._headers if self._has_date else dated(self._headers), self._body)

@@ -79,6 +79,7 @@ SMUGGLING = [
     *[head("POST", more=[("content-length", length)]) for length in ("5", "-1", "+0", "0, 0")],
     *[
         replaced(":path", path)
+        for path in ("/ HTTP/1.1\r\nA: b", "/a b", "/a ", "", "http://other.test/", "/#")
     ],
     *[replaced(":method", method) for method in ("GET /other", "GET\r\n", " GET", "", "PRI")],
     *[replaced(":authority", host) for host in ("a\r\nb: c", "user@shop.test", "a/b", "a b")],
