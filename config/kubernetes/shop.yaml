@@ -66,7 +66,7 @@ spec:
                 command: [sidefuse, drain]
           resources:
             requests: {cpu: 100m, memory: 96Mi}
-            limits: {memory: 256Mi} # Room for limits.buffers and the cache, 64MiB each.
+            limits: {memory: 512Mi} # By the formula in docs/memory.md.
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -44,6 +44,16 @@ def test_the_pod_waits_out_the_shutdown_of_its_policy():
     assert pod["terminationGracePeriodSeconds"] > pause + shutdown.delay + shutdown.timeout
 
 
+def test_the_pod_has_the_memory_that_the_docs_ask_for():
+    config_map, deployment, _ = yaml.safe_load_all((CONFIG / "kubernetes/shop.yaml").read_text())
+    policy = parse_policy(config_map["data"]["policy.yaml"])
+    limit = deployment["spec"]["template"]["spec"]["initContainers"][0]["resources"]["limits"]["memory"]
+    calls = policy.limits.most_calls
+    needed = 64 * 2**20 + 1.5 * policy.limits.buffers + policy.stores.cache.max_size + 24 * 2**10 * calls
+    assert int(limit.removesuffix("Mi")) * 2**20 >= needed
+    assert f"that is {needed / 2**20:.0f} MiB" in (ROOT / "docs/memory.md").read_text()
+
+
 def test_compose_accepts_its_file():
     passes("docker-compose", "--profile", "stores", "config", "--quiet")
 
