@@ -39,6 +39,7 @@ _COLUMNS: Final = (
     "id, route, resource, caller, size, accepted, since, state, attempts, reason, failed_at, faults,"
     " overtaken, method, target, host, headers"
 )
+_INSERT: Final = f"INSERT INTO writes ({_COLUMNS}, body, due, place) VALUES (?{', ?' * 19})"
 # Naming every value of `overtaken` lets one index serve both for it and for places.
 _AT_RESOURCE: Final = (
     f"resource = :resource AND overtaken IN ({BY_NOBODY}, {BY_ANOTHER_CALLER}, {BY_ITS_CALLER})"
@@ -85,7 +86,7 @@ class Ledger:
         request, is_waiting = write.request, write.state == WAITING
         has_company = is_waiting and write.resource is not None and self._holds(write.resource)
         self._db.execute(
-            f"INSERT INTO writes ({_COLUMNS}, body, due, place) VALUES (?{', ?' * 19})",
+            _INSERT,
             (
                 *(write.id, write.route, write.resource, write.caller, write.size, write.accepted),
                 *(write.since, write.state, write.attempts, write.reason, None, 0, write.overtaken),
@@ -100,6 +101,8 @@ class Ledger:
         self, resource: int, caller: int, write_id: int, of_others: bool
     ) -> tuple[int, str, bool] | None:
         """The next to go of the writes that a new one must follow: id, route, and whether it is untried."""
+        if not self._holds(resource):
+            return None
         others = f"UNION ALL SELECT min(id) FROM writes WHERE {_FIRSTS}" if of_others else ""
         rows = self._db.execute(
             "SELECT id, route, failed_at IS NULL AND due IS NOT NULL FROM writes"

@@ -4,6 +4,7 @@ Stored writes carry these numbers. A change to how a resource is made needs a ch
 """
 
 from hashlib import sha256
+from operator import itemgetter
 
 from proxy.config.route import RouteSettings
 from proxy.messages import NO_HEADERS, Handler, Headers, Request
@@ -48,10 +49,12 @@ class Resources:
 
 def caller_of(headers: Headers, identity: bytes = b"") -> int:
     """One caller has one certificate, one address, and the same in each header that may name somebody."""
-    fields = [(name.lower(), value) for name, value in headers.items()]
-    telling = sorted(
-        (field for field in fields if field[0] not in HARMLESS_HEADERS), key=lambda field: field[0]
-    )
+    telling = []
+    for line in headers.raw.split(b"\r\n")[1:]:
+        name, _, value = line.partition(b":")
+        if (name := name.lower()) not in HARMLESS_HEADERS:
+            telling.append((name, value.strip(b" \t")))
+    telling.sort(key=itemgetter(0))
     address = (headers.get(b"x-forwarded-for") or b"").partition(b",")[0]
     return _number(b"\n".join([address, *map(b":".join, telling), identity.hex().encode()]))
 

@@ -151,8 +151,9 @@ class Enqueue:
         self._counts.writes["accepted"] += 1
         if write.state == DEAD:
             self._outbox.note_overtaken(write.route, 1)
-        receipt = {"id": str(write.id), "state": write.state, "idempotency_key": write.key}
-        return Response(202, dated(_ACCEPTED), json.dumps(receipt).encode() + b"\n")
+        key = json.dumps(call.idempotency_key.decode(errors="replace") or write.key)
+        receipt = f'{{"id": "{write.id}", "state": "{write.state}", "idempotency_key": {key}}}\n'
+        return Response(202, dated(_ACCEPTED), receipt.encode())
 
     def _refuse(self, error: StoreError) -> Failure:
         self._counts.writes["full" if isinstance(error, QueueFull) else "error"] += 1
