@@ -149,7 +149,7 @@ class Channel(Flow):
             self._steer()
         except Exception as error:
             self.crash(error)
-        if data and self.is_gone and self._backlog is None:
+        if data and self.is_gone and not self.has_backlog:
             self._finish()
 
     def _steer(self) -> None:
