@@ -26,7 +26,8 @@ COMPILED = """
     stages/judge stages/locations
     stages/intake stages/meter stages/permits stages/rate_limit stages/retry stages/rewrite stages/state
     stages/timeout stages/admit
-    stages/fallback/chain cache/step queue/direct_writes cache/keys
+    stages/fallback/chain cache/step queue/direct_writes
+    queue/order queue/resources queue/step cache/keys
     stages/fallback/static
     routing/router
 """.split()  # noqa: SIM905

@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any, Final
 lazy import sqlite3
 
@@ -39,7 +40,9 @@ _COLUMNS: Final = (
     "id, route, resource, caller, size, accepted, since, state, attempts, reason, failed_at, faults,"
     " overtaken, method, target, host, headers"
 )
-_INSERT: Final = f"INSERT INTO writes ({_COLUMNS}, body, due, place) VALUES (?{', ?' * 19})"
+_INSERT: Final = f"INSERT INTO writes ({_COLUMNS}, body, due, place) VALUES "
+_ROW: Final = f"(?{', ?' * 19})"
+_ROWS_PER_INSERT: Final = 32
 # Naming every value of `overtaken` lets one index serve both for it and for places.
 _AT_RESOURCE: Final = (
     f"resource = :resource AND overtaken IN ({BY_NOBODY}, {BY_ANOTHER_CALLER}, {BY_ITS_CALLER})"
@@ -82,20 +85,18 @@ class Ledger:
         )
         return {(route, state): Tally(*figures) for route, state, *figures in rows}
 
-    def add(self, write: Write) -> None:
-        request, is_waiting = write.request, write.state == WAITING
-        has_company = is_waiting and write.resource is not None and self._holds(write.resource)
-        self._db.execute(
-            _INSERT,
-            (
-                *(write.id, write.route, write.resource, write.caller, write.size, write.accepted),
-                *(write.since, write.state, write.attempts, write.reason, None, 0, write.overtaken),
-                *(request.method, request.target, request.host, request.headers.raw, request.body),
-                *((write.since, _HELD if has_company else _FREE) if is_waiting else (None, _OUT)),
-            ),
-        )
-        if has_company:
-            self._line_up(write.resource, write.caller, write.id)
+    def add(self, *writes: Write) -> None:
+        """Those that are alone at their resource share a statement, since each one waits for the GIL."""
+        for some in batched(writes, _ROWS_PER_INSERT, strict=False):
+            resources = [write.resource for write in some if write.resource is not None]
+            shared = self._held_of(resources) | {each for each in resources if resources.count(each) > 1}
+            self._insert([write for write in some if write.resource not in shared], _FREE)
+            for write in some:
+                if write.resource is not None and write.resource in shared:
+                    has_company = write.state == WAITING and self._holds(write.resource)
+                    self._insert([write], _HELD if has_company else _FREE)
+                    if has_company:
+                        self._line_up(write.resource, write.caller, write.id)
 
     def ahead(
         self, resource: int, caller: int, write_id: int, of_others: bool
@@ -278,10 +279,28 @@ class Ledger:
         )
         self._line_up(write.resource, write.caller, write.id)
 
+    def _insert(self, writes: list[Write], place: int) -> None:
+        values: list[object] = []
+        for write in writes:
+            request = write.request
+            values += (write.id, write.route, write.resource, write.caller, write.size, write.accepted)
+            values += (write.since, write.state, write.attempts, write.reason, None, 0, write.overtaken)
+            values += (request.method, request.target, request.host, request.headers.raw, request.body)
+            values += (write.since, place) if write.state == WAITING else (None, _OUT)
+        if writes:
+            self._db.execute(_INSERT + ", ".join([_ROW] * len(writes)), values)
+
     def _holds(self, resource: int) -> bool:
-        return bool(
-            self._db.execute("SELECT 1 FROM writes WHERE resource = ? LIMIT 1", (resource,)).fetchall()
+        return bool(self._held_of([resource]))
+
+    def _held_of(self, resources: list[int]) -> set[int]:
+        if not resources:
+            return set()
+        query = (
+            f"SELECT column1 FROM (VALUES {', '.join(['(?)'] * len(resources))})"
+            " WHERE EXISTS (SELECT 1 FROM writes WHERE resource = column1)"
         )
+        return {resource for (resource,) in self._db.execute(query, resources)}
 
     def _line_up(self, resource: int | None, caller: int, changed: int = 0) -> None:
         """Restores the rule above. One change can have upset only that write and its line's first two."""

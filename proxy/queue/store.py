@@ -20,7 +20,7 @@ lazy from proxy.queue.file import open_file  # A sidecar with no queue is spared
 
 log = logging.getLogger(__name__)
 
-Job = Callable[[Ledger], Any]
+Job = Callable[[Ledger], Any] | Write  # A write is to be added, and gives whether the disk had room.
 
 # Recording a delivery takes room too, so a disk with none left could never drain.
 _RESERVE: Final = 16 * 1024 * 1024
@@ -65,7 +65,10 @@ class Queue:
 
     def run[T](self, job: Callable[[Ledger], T]) -> asyncio.Future[T]:
         """Resolves once the job's changes are on disk, or raises StoreError. Jobs run in order."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        return self._submit(job)
+
+    def _submit(self, job: Job) -> asyncio.Future[Any]:
+        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._closed:
             future.set_exception(StoreError("the queue is closed"))
             return future
@@ -88,18 +91,12 @@ class Queue:
             self._report("the queue is full")
             raise QueueFull("the queue is full")
 
-        def store(ledger: Ledger) -> bool:
-            if not self._take_disk(write.size):
-                return False
-            ledger.add(write)
-            return True
-
         def count(sign: int) -> None:
             self._incoming_size += sign * write.size
             self._incoming_ordered += sign * (write.resource is not None)
 
         count(1)
-        stored = self.run(store)
+        stored = self._submit(write)
         stored.add_done_callback(lambda _: count(-1))
         # The job runs even if its caller leaves, so it is counted until then.
         if not await asyncio.shield(stored):
@@ -166,7 +163,17 @@ class Queue:
         changes = self._db.total_changes
         with self._db:
             self._db.execute("BEGIN")
-            results = [job(self._ledger) for job in jobs]
+            results: list[Any] = []
+            adding: list[Write] = []
+            for job in jobs:
+                if isinstance(job, Write):
+                    results.append(has_room := self._take_disk(job.size))
+                    adding += [job] if has_room else []
+                else:
+                    self._ledger.add(*adding)
+                    adding.clear()
+                    results.append(job(self._ledger))
+            self._ledger.add(*adding)
             return results, self._ledger.tallies() if self._db.total_changes != changes else None
 
     def _take_disk(self, size: int) -> bool:
