@@ -11,7 +11,7 @@ from proxy.cache.store import Entry
 from proxy.config.stores import CacheStoreSettings
 from proxy.redis_link import FAULTS, RedisLink
 from proxy.store_errors import StoreError
-from proxy.timing import NEVER, Clock
+from proxy.timing import NEVER, Clock, TimeLimit
 
 # Batches are small and spaced, so that sending them takes a bounded share of the event loop.
 _BATCH_GAP: Final = 0.01
@@ -72,7 +72,7 @@ class RedisCache:
         if any(name in self._marks for name in names):
             return None
         try:
-            async with asyncio.timeout(min(asked + self._timeout, deadline) - self._clock()):
+            async with TimeLimit(min(asked + self._timeout, deadline) - self._clock()):
                 found = await self._get(names, ())
         except FAULTS as error:
             if asked + self._timeout <= deadline:
@@ -94,7 +94,7 @@ class RedisCache:
             self._sender.cancel()
             await asyncio.wait([self._sender])
             with contextlib.suppress(*FAULTS):
-                async with asyncio.timeout(self._timeout):
+                async with TimeLimit(self._timeout):
                     while self._marks or self._unsent:
                         await self._send_batch()
         await self._link.close()
@@ -114,11 +114,11 @@ class RedisCache:
     async def _keep_sending(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PROBE_GAP):
+                async with TimeLimit(_PROBE_GAP):
                     await self._has_work.wait()
             self._has_work.clear()
             try:
-                async with asyncio.timeout(_SEND_TIMEOUT):
+                async with TimeLimit(_SEND_TIMEOUT):
                     await self._send_batch()
             except FAULTS as error:
                 self._went_down(error)

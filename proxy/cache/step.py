@@ -16,13 +16,12 @@ from proxy.messages import Allowance, Call, Handler, Headers, Outcome, Request, 
 from proxy.messages.harmless import PER_CALL_HEADERS
 from proxy.messages.kept_bodies import Copied
 from proxy.messages.paths import resource_path
-from proxy.messages.reasons import BAD_BODY, CANCELLED, PROTOCOL, RESET, TIMEOUT
+from proxy.messages.reasons import UNKNOWN_ENDS
 from proxy.store_errors import StoreError
 from proxy.timing import Clock
 
 _REFUSALS: Final = frozenset({"204", "401", "403", "404", "410", "451"})
 _REDIRECTS: Final = frozenset({"301", "302", "303", "307", "308"})  # As to a login page.
-_MAY_HAVE_APPLIED: Final = frozenset({TIMEOUT, RESET, PROTOCOL, BAD_BODY, CANCELLED, "504"})
 _OF_THE_FIRST_CALL: Final = (
     b"age",
     b"authentication-info",
@@ -155,8 +154,8 @@ class Evict:
             changed = (
                 outcome.status < 400
                 or (request.method == b"DELETE" and outcome.reason in ("404", "410"))
-                or (call.maybe_applied and outcome.reason in _MAY_HAVE_APPLIED)
-                or any(attempt.reason in _MAY_HAVE_APPLIED for attempt in call.attempts)
+                or (call.maybe_applied and outcome.reason in UNKNOWN_ENDS)
+                or any(attempt.reason in UNKNOWN_ENDS for attempt in call.attempts)
             )
             return outcome
         finally:
