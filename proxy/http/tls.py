@@ -215,12 +215,11 @@ class TlsLayer(Channel):
         data, done, records = b"".join(pieces), 0, []
         if self._held_back:
             data, self._held_back = self._held_back + data, b""
-        while done < len(data):
+        while done < len(data) and not self._held_back:
             try:
                 done += self._tls.write(data[done : done + _SLICE])
             except ssl.SSLWantReadError:  # The peer is renegotiating, and must be heard first.
                 self._held_back = data[done:]
-                break
             finally:
                 records.append(self._outgoing.read())
         self._send(b"".join(records))

@@ -23,7 +23,7 @@ from proxy.messages import (
 )
 from proxy.messages.dates import dated
 from proxy.messages.kept_bodies import Held
-from proxy.messages.reasons import BAD_REQUEST, OVERLOADED, TIMEOUT
+from proxy.messages.reasons import BAD_REQUEST, INTERNAL, OVERLOADED, TIMEOUT
 from proxy.queue.direct_writes import patience
 from proxy.queue.outbox import Outbox
 from proxy.queue.resources import Resources
@@ -89,6 +89,8 @@ class Enqueue:
                 return None
             return await self._store(request.replace(body=bytes(upload.content)), call, reason)
         except BrokenStream as error:
+            if error.reason == INTERNAL:
+                return Failure(INTERNAL, error.detail)
             return Failure(BAD_REQUEST, error.detail, status=408 if error.reason == TIMEOUT else 400)
         finally:
             upload.close()
