@@ -27,6 +27,9 @@ _CONNECTIONS = 2000
 _PATIENCE = 1.0
 _SETTLING = 2.0
 
+# How long callers wait for an answer, and whether all their connections are open beforehand.
+_CALLERS = ((10.0, True), (_PATIENCE, True), (_PATIENCE, False))
+
 
 class Subject:
     """A running proxy, and what its admin port says."""
@@ -85,9 +88,15 @@ def _listed(outcomes: Counter[str], seconds: float) -> str:
 
 
 async def _overload(
-    subject: Subject, port: int, peak: float, times: float, seconds: float, is_connected: bool
+    subject: Subject,
+    port: int,
+    peak: float,
+    times: float,
+    seconds: float,
+    patience: float,
+    is_connected: bool,
 ) -> list[str]:
-    crowd = Crowd(port, "/small", _PATIENCE, _CONNECTIONS)
+    crowd = Crowd(port, "/small", patience, _CONNECTIONS)
     if is_connected:
         await asyncio.wait_for(crowd.connect_all(), 30)
     await crowd.send(peak / 2, _SETTLING / 2)
@@ -98,19 +107,20 @@ async def _overload(
     del outcomes["200"]
     ended = time.monotonic()
     finishing = asyncio.create_task(crowd.finish())
-    while await _time_one_call(port, "/small") > 0.2 and time.monotonic() < ended + 20:
+    while await _time_one_call(port, "/small") > 0.2 and time.monotonic() < ended + 10:
         pass
     normal = time.monotonic() - ended
-    await finishing
+    finishing.cancel()
     crowd.leave()
     return [
-        f"{times:g}x, {'connected' if is_connected else 'connecting'}",
+        f"{'connected' if is_connected else 'connecting'}, {patience:g} s",
+        f"{times:g}x",
         f"{len(good) / seconds / peak:.0%}",
         f"{statistics.median(good) * 1000:.0f} ms" if good else "-",
         _listed(outcomes, seconds) or "none",
         str(subject.circuits_opened()),
         *health,
-        f"{normal:.1f} s",
+        f"{normal:.1f} s" if normal < 10 else "over 10 s",
     ]
 
 
@@ -124,8 +134,8 @@ def short_of_cpu(peer: Peer, loads: list[float], seconds: float) -> list[list[st
             load = run_wrk(lab, url, 4)
             peak = load.calls / load.seconds
             rows = [
-                uvloop.run(_overload(subject, service.port, peak, times, seconds, is_connected))
-                for is_connected in (True, False)
+                uvloop.run(_overload(subject, service.port, peak, times, seconds, patience, is_connected))
+                for patience, is_connected in _CALLERS
                 for times in loads
             ]
     return [[peer.name, f"{peak:,.0f}/s", *row] for row in rows]
@@ -181,7 +191,7 @@ def main() -> None:
                 descriptors.append(uvloop.run(one_route_hung(lab, peer, options.seconds)))
     print(f"{', '.join(peer.version() for peer in peers)} on {machine()}")
     if cpu:
-        head = ["proxy", "peak", "load", "good answers", "their median", "the rest, each second"]
+        head = ["proxy", "peak", "callers", "load", "good answers", "their median", "the rest, each second"]
         print(f"\n{table([*head, 'circuits opened', 'slowest probe', 'normal after'], cpu)}")
     if descriptors:
         head = [
