@@ -7,7 +7,7 @@ from typing import Final
 
 from proxy.timing import NEVER, Clock
 
-# A stall goes unseen until the timer is due, so it ticks faster while attempts are beginning.
+# A stall goes unseen until the timer is due, so it ticks faster while attempts begin or stalls recur.
 _ALERT_PERIOD: Final = 0.02
 _IDLE_PERIOD: Final = 0.25
 
@@ -63,8 +63,11 @@ class Lag:
         return longest
 
     def explains(self, since: float, now: float) -> bool:
-        """Whether a stall took so much of this time that a peer may have had no fair chance."""
-        return self.stalled(since, now) > (now - since) / 2
+        """Whether stalls took so much of this time that a peer may have had no fair chance."""
+        lost = sum([ended - max(began, since) for began, ended in self._stalls if ended > since])
+        if now - self._due >= STALL:
+            lost += now - max(self._due, since)
+        return lost > (now - since) / 2
 
     def _arm(self, now: float, period: float) -> None:
         self.stop()
@@ -79,7 +82,7 @@ class Lag:
             self._last_stall = now
         if late >= self._worst or now - self._worst_at > _SHOWN_FOR:
             self._worst, self._worst_at = late, now
-        self._arm(now, _ALERT_PERIOD if self._is_alert else _IDLE_PERIOD)
+        self._arm(now, _ALERT_PERIOD if self._is_alert or late >= STALL else _IDLE_PERIOD)
         self._is_alert = False
         for chore in self._chores:
             chore(now)

@@ -7,7 +7,7 @@ from typing import Final
 from proxy.config.resilience import BreakerSettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response
 from proxy.messages.reasons import CIRCUIT_OPEN, TIMEOUT
-from proxy.messages.verdict import CALLER, NOBODY, UPSTREAM
+from proxy.messages.verdict import CALLER, NOBODY, PROXY, UPSTREAM
 from proxy.policy.breaker import REFUSED, UNJUDGED, Breaker
 from proxy.policy.suspects import traits_of
 from proxy.stages.grpc import Messages
@@ -115,7 +115,8 @@ class Guard:
         call, now = admission.call, self._clock()
         is_quiet = call.is_grpc and call.expires == NEVER and call.patience == NEVER
         waited = 0.0 if is_quiet else _waited(call, admission.at, now)
-        if not self._breaker.suspects_hang(waited, now):
+        is_our_fault = call.verdict is not None and call.verdict.fault == PROXY
+        if is_our_fault or not self._breaker.suspects_hang(waited, now):
             self._release(admission.ticket)
         elif TIMEOUT in self._on:
             self._fail(admission, waited, waited if call.sent else None)

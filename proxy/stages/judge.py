@@ -49,7 +49,7 @@ def excuse(verdict: Verdict, lag: Lag, since: float, now: float) -> Verdict:
     verdict.stalled = lag.stalled(since, now)
     if verdict.stalled:
         verdict.waited = max(verdict.waited - verdict.stalled, 0.0)
-        if verdict.reason == TIMEOUT and lag.explains(since, now):
+        if verdict.reason in (TIMEOUT, CANCELLED) and lag.explains(since, now):
             verdict.fault = PROXY
     return verdict
 

@@ -117,3 +117,26 @@ async def test_time_lost_in_a_stall_is_not_the_upstreams(behaviour, route, stall
     await call
     lag.stop()
     assert service.state.breaker.state == ("closed" if stalls else "open")
+
+
+@pytest.mark.parametrize("is_throttled", [True, False])
+@on_virtual_time
+async def test_callers_that_give_up_on_a_throttled_proxy_open_no_circuit(is_throttled):
+    service = await Service.start(lambda _: (0.001, 200), "breaker: {consecutive_failures: 5}")
+    await service.traffic(100, 3)
+    service.behave = lambda _: (60, 200)
+    lag = service.routes.capacity.lag
+    lag.start()
+    calls = [asyncio.create_task(service.call()) for _ in range(20)]
+    await asyncio.sleep(0.001)
+    for _ in range(30):  # Its timer runs only once in each period of the quota.
+        if is_throttled:
+            lag._timer.cancel()
+        await asyncio.sleep(0.1)
+        if is_throttled:
+            lag._tick()
+    for call in calls:
+        call.cancel()
+    await asyncio.wait(calls)
+    lag.stop()
+    assert service.state.breaker.state == ("closed" if is_throttled else "open")
