@@ -100,8 +100,12 @@ async def dead_endpoints(bench: Bench) -> Rows:
             await rig.ask(request(path="/dead"), streams)
         require(not (await rig.proxy.metrics()).total("endpoint_up", upstream="dead"), "one is taken for up")
         shares = []
-        for _ in range(2):
+        for pause in (0, 4 * seconds):
+            await asyncio.sleep(pause)
             cpu = process.cpu_seconds()
             await asyncio.sleep(seconds)
             shares.append((process.cpu_seconds() - cpu) / seconds)
-    yield f"{count} dead endpoints", f"{shares[0]:.1%} of a core for {seconds:g} s, then {shares[1]:.1%}"
+    yield (
+        f"{count} dead endpoints",
+        f"{shares[0]:.1%} of a core at first, {shares[1]:.1%} after {5 * seconds:g} s",
+    )

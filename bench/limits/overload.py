@@ -99,6 +99,7 @@ async def _overload(
     crowd = Crowd(port, "/small", patience, _CONNECTIONS)
     if is_connected:
         await asyncio.wait_for(crowd.connect_all(), 30)
+    opened = subject.circuits_opened()
     await crowd.send(peak / 2, _SETTLING / 2)
     async with subject.probed() as health:
         await crowd.send(peak * times, _SETTLING)
@@ -118,7 +119,7 @@ async def _overload(
         f"{len(good) / seconds / peak:.0%}",
         f"{statistics.median(good) * 1000:.0f} ms" if good else "-",
         _listed(outcomes, seconds) or "none",
-        str(subject.circuits_opened()),
+        str(subject.circuits_opened() - opened),
         *health,
         f"{normal:.1f} s" if normal < 10 else "over 10 s",
     ]
