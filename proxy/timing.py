@@ -144,3 +144,9 @@ class Signal:
         """Wakes all who wait, in the order in which they came."""
         for waiter in self._waiters:
             waiter.wake()
+
+
+async def poll_until(condition: Callable[[], bool], deadline: float, clock: Clock) -> None:
+    """For rare waits, such as a shutdown's, whose news no call should pay to announce."""
+    while clock() < deadline and not condition():
+        await asyncio.sleep(0.02)

@@ -39,8 +39,10 @@ async def serve(policy: Policy, file: PolicyFile | None) -> int:
                 file.log_warnings()
             await sidecar.stop_wanted.wait()
             began = sidecar.clock()
-            cut = await _shut_down(sidecar, hurry)
-        about = {"cut_calls": cut, "seconds": round(sidecar.clock() - began, 3)}
+            await _wind_down(sidecar, hurry)
+            streams = sidecar.open_streams
+            cut = await sidecar.cut_calls()
+        about = {"cut_calls": cut, "cut_streams": streams, "seconds": round(sidecar.clock() - began, 3)}
         log.log(logging.WARNING if cut else logging.INFO, "stopped", extra=about)
     return cut
 
@@ -80,7 +82,7 @@ def _announce(service: Service) -> None:
             )
 
 
-async def _shut_down(sidecar: Sidecar, hurry: asyncio.Event) -> int:
+async def _wind_down(sidecar: Sidecar, hurry: asyncio.Event) -> None:
     settings = sidecar.policy.shutdown
     about = {"delay": format_duration(settings.delay), "timeout": format_duration(settings.timeout)}
     log.info("shutting down", extra={"running_calls": sidecar.running_calls, **about})
@@ -88,4 +90,3 @@ async def _shut_down(sidecar: Sidecar, hurry: asyncio.Event) -> int:
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for each in waits:
         each.cancel()
-    return await sidecar.cut_calls()

@@ -155,7 +155,7 @@ def invalid_answer(error: Malformed) -> Failure:
 
 def failure_of(error: BrokenStream, token: str = "") -> Failure:
     prefix = "The upstream's answer is not valid HTTP: " if error.reason == PROTOCOL else ""
-    return Failure(error.reason, prefix + error.detail, sent=True, error=token)
+    return Failure(error.reason, prefix + error.detail, sent=True, error=token, reset_code=error.reset_code)
 
 
 def internal_failure(error: Exception) -> Failure:

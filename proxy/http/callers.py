@@ -6,6 +6,7 @@ from typing import Protocol
 from proxy.http.frontend import Frontend
 from proxy.http.idle_callers import Evictable
 from proxy.messages import Handler
+from proxy.timing import NEVER
 
 
 class Served(Evictable, Protocol):
@@ -16,7 +17,20 @@ class Served(Evictable, Protocol):
 
     def close_when_idle(self, deadline: float) -> None: ...
 
-    def reset(self) -> None: ...
+    @property
+    def open_streams(self) -> int:
+        """The running calls that may never end."""
+
+    @property
+    def is_websocket(self) -> bool: ...
+
+    def busy_since(self) -> float:
+        """When the oldest of the other calls began; NEVER if there is none."""
+
+    def say_goodbye(self) -> None:
+        """Asks the caller to close its WebSocket."""
+
+    def cut(self) -> None: ...
 
     def abort(self) -> None: ...
 
@@ -35,6 +49,13 @@ class Callers:
     @property
     def running_calls(self) -> int:
         return sum(connection.running_calls for connection in self.served)
+
+    @property
+    def open_streams(self) -> int:
+        return sum(connection.open_streams for connection in self.served)
+
+    def busy_since(self) -> float:
+        return min([connection.busy_since() for connection in self.served], default=NEVER)
 
     @property
     def handler(self) -> Handler:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from typing import Final
 
+from proxy.http.backlog import close_listening, stop_handshakes
 from proxy.http.callers import Callers, Served
 from proxy.http.certificates import Certificates, TlsFiles, certificates_of
 from proxy.http.channel import as_protocol
@@ -12,7 +13,7 @@ from proxy.http.handshakes import Arrival, Dropped, Handshakes
 from proxy.http.idle_callers import IDLE_GRACE
 from proxy.http.server import ServerConnection
 from proxy.messages.bodies import internal_error
-from proxy.timing import NEVER
+from proxy.timing import NEVER, poll_until
 
 BACKLOG: Final = 4096
 
@@ -21,8 +22,6 @@ BACKLOG: Final = 4096
 _ACCEPTS_PER_TURN: Final = 8
 
 _HANDSHAKE_GRACE: Final = 1.0
-
-_POLL: Final = 0.02
 
 
 class Listener(Callers):
@@ -60,15 +59,7 @@ class Listener(Callers):
             return
         while self._servers:
             self._servers.pop().close()
-        # The kernel has already accepted those in the backlog, and closing would reset them.
-        waiting = []
-        self.socket.setblocking(False)
-        with self.socket:
-            try:
-                while True:
-                    waiting.append(self.socket.accept()[0])
-            except OSError:
-                pass
+        waiting = close_listening(self.socket)
         self._idle_deadline = self.frontend.clock() + IDLE_GRACE
         for connection in self.served:
             connection.close_when_idle(self._idle_deadline)
@@ -76,30 +67,47 @@ class Listener(Callers):
         adopting = [loop.connect_accepted_socket(self.new_protocol, sock) for sock in waiting]
         await asyncio.gather(*adopting, return_exceptions=True)
 
-    async def wind_down(self, deadline: float, reject: bool) -> None:
+    async def wind_down(self, deadline: float, streams_end: float, reject: bool) -> None:
         """Takes no new calls, and waits until the running ones have finished, or for the deadline.
 
-        With `reject` it answers 503 meanwhile, and otherwise it refuses connections.
+        With `reject` it answers 503 meanwhile, and otherwise it refuses connections. Answers that may never
+        end are waited for until `streams_end`, and WebSockets not at all.
         """
         clock = self.frontend.clock
         self.rejecting = reject
-        while reject and self.running_calls and clock() < deadline:
-            await asyncio.sleep(_POLL)
+
+        def endless() -> int:
+            return self.open_streams if clock() >= streams_end else self._websockets()
+
+        if reject:
+            await poll_until(lambda: self.running_calls <= endless(), deadline, clock)
+        await stop_handshakes(self.socket)
         await self._stop_accepting()
         handshakes_end = clock() + _HANDSHAKE_GRACE
-        while clock() < deadline:
-            if not self.served and not (clock() < handshakes_end and self._handshakes.any_running):
-                break
-            await asyncio.sleep(_POLL)
+
+        def is_done() -> bool:
+            if clock() < handshakes_end and self._handshakes.any_running:
+                return False
+            return all(each.running_calls for each in self.served) and self.running_calls <= endless()
+
+        await poll_until(is_done, deadline, clock)
+
+    async def close_websockets(self, deadline: float) -> None:
+        for connection in self.served:
+            connection.say_goodbye()
+        await poll_until(lambda: not self._websockets(), deadline, self.frontend.clock)
+
+    def _websockets(self) -> int:
+        return sum([connection.is_websocket for connection in self.served])
 
     async def abort(self) -> int:
-        """Closes every connection at once, and says how many calls that cut."""
+        """Closes every connection at once, and says how many calls that cut that would have ended."""
         await self._stop_accepting()
         self._handshakes.abort()
-        cut = self.running_calls
+        cut = self.running_calls - self.open_streams
         for connection in list(self.served):
             if connection.running_calls:
-                connection.reset()
+                connection.cut()
             else:
                 connection.abort()
         while self.served:

@@ -133,7 +133,7 @@ class Pipe(Stream):
         while not self._pieces:
             if self._error is not None:
                 self.broken = self._error
-                raise BrokenStream(self._error.reason, self._error.detail)
+                raise BrokenStream(self._error.reason, self._error.detail, self._error.reset_code)
             if self.finished and not self._held:
                 return b""
             deadline = max(waiting_since, flow.moved_at) + flow.idle_timeout()

@@ -18,9 +18,11 @@ from proxy.http.serving import (
     declared_length,
     end_call,
     has_body,
+    is_open_ended,
     outlives_caller,
     response_for,
 )
+from proxy.http.websocket import Frames
 from proxy.messages import BrokenStream, Call, Caller, Failure, Request, Response, Stream
 from proxy.messages.allowance import SMALLEST_READ
 from proxy.messages.reasons import BAD_REQUEST, INTERNAL, OVERLOADED, RESET
@@ -28,6 +30,9 @@ from proxy.timing import NEVER
 
 # Closing with unread input resets the connection, and may destroy the answer (RFC 9112, section 9.6).
 _LINGER: Final = 5.0
+
+# Whoever has just connected is about to send a request, so even a shutdown waits for that.
+_NEWCOMERS_GRACE: Final = 1.0
 
 
 # The part of HTTP/2's preface that reads as a head. It comes first whether or not TLS has chosen HTTP/2.
@@ -50,6 +55,9 @@ class ServerConnection(Connection):
         self._in_call = False
         self._tunnelling = False
         self._streamed_status = 0  # Of the answer that is being streamed.
+        self._streamed: Response | None = None
+        self._frames: Frames | None = None  # Of a WebSocket.
+        self._opened_at = self.clock()
         self._whole_size = 0  # Of the running call's body, if that came with its head.
         self._lingering = False
         self._was_evicted = False
@@ -61,8 +69,28 @@ class ServerConnection(Connection):
         """A request that has begun to arrive is a running call."""
         return int(self._in_call or (bool(self.inbox) and not self._lingering))
 
+    @property
+    def open_streams(self) -> int:
+        return int(self.call is not None and is_open_ended(self.call, self._streamed))
+
+    @property
+    def is_websocket(self) -> bool:
+        return self._frames is not None
+
+    def busy_since(self) -> float:
+        return NEVER if self.call is None or self.open_streams else self.call.started
+
+    def say_goodbye(self) -> None:
+        if self._frames is not None:
+            self._frames.go_away()
+
+    def cut(self) -> None:
+        if self._task is not None:  # First, or a tunnel would take the reset for its caller's fault.
+            self._task.cancel()
+        self.reset()
+
     def close_when_idle(self, deadline: float) -> None:
-        self._idle_deadline = deadline
+        self._idle_deadline = max(deadline, self._opened_at + _NEWCOMERS_GRACE)
         self.waiter.wake()
 
     def idle_since(self) -> float:
@@ -197,6 +225,7 @@ class ServerConnection(Connection):
         limits = self._frontend.limits
         self.header_limit = limits.header
         self._caller.note(request)
+        self._caller.version = b"1.0" if head.is_old else b"1.1"
         call = Call(self._caller, self.clock())
         if 0 < head.length <= min(len(self.inbox), limits.replay_body):
             request.body = self.take(head.length)
@@ -216,6 +245,7 @@ class ServerConnection(Connection):
     def _end(self, call: Call) -> None:
         self._in_call = False
         self._streamed_status = 0
+        self._streamed = None
         self.call = self.latest_body = None
         if self._whole_size:
             self.allowance.give_back(self._whole_size)
@@ -241,6 +271,7 @@ class ServerConnection(Connection):
         self, request: Request, head: Head, response: Response, body: Stream, keep_alive: bool
     ) -> bool:
         """True if the connection can take another call."""
+        self._streamed = response
         if response.tunnel is not None:
             await self._tunnel(response, body)
             return False
@@ -265,6 +296,8 @@ class ServerConnection(Connection):
         self._tunnelling = True
         self.outlives_eof = upgrades.has_half_close(response.upgrade)
         self.write(encode.response_message(response, b""))
+        if response.upgrade.lower() == b"websocket":
+            from_upstream = self._frames = Frames(from_upstream, self.write)
         from_caller = self.open_body(UNTIL_CLOSE)
         upstream_half = asyncio.ensure_future(response.tunnel(from_caller))
         try:
@@ -276,6 +309,7 @@ class ServerConnection(Connection):
                     raise
             await upstream_half  # Not in the handler: compiled, its exception would leak to other tasks.
         finally:
+            self._frames = None
             upstream_half.cancel()
             from_caller.close()
 

@@ -21,10 +21,11 @@ Sink = Callable[[bytes], bool]
 class BrokenStream(Exception):
     """A body stopped short. `reason` is `timeout`, `reset`, `protocol`, `bad_request` or `internal`."""
 
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: str, detail: str, reset_code: int = -1) -> None:
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+        self.reset_code = reset_code  # Of the peer's RST_STREAM, if that is what ended it.
 
 
 def internal_error(error: Exception, route: str = "") -> BrokenStream:

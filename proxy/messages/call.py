@@ -34,7 +34,7 @@ class Caller:
         self.identity = (
             identity  # A digest of its TLS certificate, or a name for its login, if it has either.
         )
-        self.speaks_http2 = False
+        self.version = b"1.1"  # Of HTTP, in its latest request.
         self.is_dismissed = False  # Whether its HTTP/1 connection is to close after this call.
         self.login: Login | None = None
 
@@ -96,6 +96,7 @@ class Call:
         self.maybe_applied = False  # Whether a write may have.
         self.has_unknown_end = False  # Whether such a write got no answer that would tell.
         self.idempotency_key = b""  # The key with which the caller can safely send that write again.
+        self.may_repeat = False  # Whether a gRPC call's route lets it be sent twice.
         self.may_land_late = False  # Whether such a write may still be running there.
 
     def enter(self, timeouts: Timeouts, now: float) -> None:

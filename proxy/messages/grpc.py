@@ -6,6 +6,8 @@ from typing import Final
 from urllib.parse import quote
 
 from proxy.messages import reasons
+from proxy.messages.bodies import BrokenStream
+from proxy.messages.call import Call
 from proxy.messages.headers import Headers
 from proxy.messages.outcomes import Failure
 from proxy.messages.request import Request
@@ -23,6 +25,20 @@ _OWN_STATUSES: Final = {
     reasons.BAD_REQUEST: "grpc_internal",
     reasons.INTERNAL: "grpc_internal",
     reasons.NO_ROUTE: "grpc_unimplemented",
+}
+
+# By HTTP/2's error code. A stream that was refused was never sent, and does not come this way.
+_RESETS: Final = {0x8: "grpc_cancelled", 0xB: "grpc_resource_exhausted", 0xC: "grpc_permission_denied"}
+
+_HTTP_STATUSES: Final = {
+    400: "grpc_internal",
+    401: "grpc_unauthenticated",
+    403: "grpc_permission_denied",
+    404: "grpc_unimplemented",
+    429: "grpc_unavailable",
+    502: "grpc_unavailable",
+    503: "grpc_unavailable",
+    504: "grpc_unavailable",
 }
 
 
@@ -53,17 +69,30 @@ def reason_in(fields: Headers) -> str:
     return "" if status is None else _REASONS.get(status, "grpc_unknown")
 
 
-def reason_for(failure: Failure) -> str:
+def reason_for(failure: Failure, call: Call) -> str:
     """How a gRPC caller is told of the proxy's own answer."""
+    if failure.reset_code >= 0:
+        return _RESETS.get(failure.reset_code, "grpc_internal")
     if failure.status == 408:
         return "grpc_deadline_exceeded"
     if failure.status == 431:
         return "grpc_resource_exhausted"
-    return _OWN_STATUSES.get(failure.reason, "grpc_unavailable")
+    # Clients take UNAVAILABLE for leave to send the call again (gRFC A6).
+    otherwise = "grpc_internal" if call.maybe_applied and not call.may_repeat else "grpc_unavailable"
+    return _OWN_STATUSES.get(failure.reason, otherwise)
 
 
-def status_of(failure: Failure) -> Headers:
-    code = reasons.GRPC_STATUSES.index(reason_for(failure))
+def reason_for_http(status: int) -> str:
+    """What a client makes of an answer that has no gRPC status. See http-grpc-status-mapping.md."""
+    return _HTTP_STATUSES.get(status, "grpc_unknown")
+
+
+def broken_by(error: BrokenStream) -> Failure:
+    return Failure(error.reason, error.detail, sent=True, reset_code=error.reset_code)
+
+
+def status_of(failure: Failure, call: Call) -> Headers:
+    code = reasons.GRPC_STATUSES.index(reason_for(failure, call))
     message = quote(failure.detail, safe=" ,.:;'`()/")
     lines = f"\r\nGrpc-Status: {code}\r\nGrpc-Message: {message}\r\nX-Sidefuse-Reason: {failure.reason}"
     if failure.retry_after is not None:

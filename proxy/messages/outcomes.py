@@ -81,6 +81,7 @@ class Failure:
         retry_after: float | None = None,
         status: int = 0,
         error: str = "",
+        reset_code: int = -1,
     ) -> None:
         self.reason = reason
         self.detail = detail
@@ -89,6 +90,7 @@ class Failure:
             stale  # Whether a reused connection closed without a byte of answer, or refused the stream.
         )
         self.retry_after = retry_after
+        self.reset_code = reset_code  # Of the upstream's RST_STREAM, if that is what ended the attempt.
         self.status = status or ANSWERS[reason][0]
         self.error = error or ANSWERS[reason][1]
 

@@ -26,7 +26,7 @@ def problem(failure: Failure, call: Call) -> Response:
     if call.is_grpc:
         lines += b"\r\nX-Sidefuse-Maybe-Applied: " + (b"true" if call.maybe_applied else b"false")
         head = Headers(b"\r\nContent-Type: application/grpc" + lines)
-        return Response(200, dated(head.plus(grpc.status_of(failure))))
+        return Response(200, dated(head.plus(grpc.status_of(failure, call))))
 
     body = {
         "title": HTTPStatus(failure.status).phrase,

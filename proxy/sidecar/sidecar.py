@@ -19,6 +19,7 @@ from proxy.http.listener import Listener
 from proxy.messages import Allowance
 from proxy.routing.table import Routes
 from proxy.sidecar.restart import listener_key
+from proxy.sidecar.shutdown import close_in_turn
 from proxy.sidecar.sockets import StartError, bind, bound_address
 from proxy.sidecar.stores import OwnedStores
 from proxy.store_errors import StoreError
@@ -71,6 +72,11 @@ class Sidecar:
     def running_calls(self) -> int:
         return sum(listener.running_calls for listener in self.listeners)
 
+    @property
+    def open_streams(self) -> int:
+        """The running calls that may never end."""
+        return sum(listener.open_streams for listener in self.listeners)
+
     async def start(self) -> None:
         """Raises StartError."""
         listeners = []
@@ -119,15 +125,12 @@ class Sidecar:
         settings = self.policy.shutdown
         self.drain()
         await asyncio.sleep(settings.delay)
-        deadline = self.clock() + settings.timeout
-        # The service still needs its outbound calls, through loopback, to finish its inbound ones.
-        for is_loopback in (False, True):
-            group = [each for each in self.listeners if self.addresses[each.name].is_loopback == is_loopback]
-            reject = settings.new_requests == "reject"
-            await asyncio.gather(*[listener.wind_down(deadline, reject) for listener in group])
+        loopback = [each for each in self.listeners if self.addresses[each.name].is_loopback]
+        outer = [each for each in self.listeners if each not in loopback]
+        await close_in_turn(outer, loopback, settings, self.clock)
 
     async def cut_calls(self) -> int:
-        """Closes every connection at once, and returns the number of calls that this cut."""
+        """Closes every connection at once, and says how many calls that cut, less the open streams."""
         return sum([await listener.abort() for listener in self.listeners])
 
     async def abort(self) -> None:

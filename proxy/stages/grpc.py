@@ -90,6 +90,7 @@ def with_deadline(request: Request, call: Call, now: float) -> Request:
 
 async def settle(outcome: Outcome, call: Call, started: float, may_hold: bool, clock: Clock) -> Outcome:
     """The outcome with its gRPC reason, as far as that is known yet."""
+    call.may_repeat = may_hold and not call.is_probe
     if isinstance(outcome, Response) and outcome.status == 200:
         reason = grpc.reason_in(outcome.headers)
         if not reason and isinstance(outcome.body, Stream):
@@ -113,26 +114,28 @@ async def _hold(response: Response, body: Messages, seconds_left: float) -> Outc
         await body.look_ahead(min(_LONGEST_HOLD, seconds_left))
     except BrokenStream as error:
         response.close()
-        return Failure(error.reason, error.detail, sent=True)
+        return grpc.broken_by(error)
     except BaseException:
         response.close()
         raise
     return response
 
 
-def ending_of(outcome: Outcome | None) -> str:
+def ending_of(outcome: Outcome | None, call: Call) -> str:
     """The gRPC status that the caller got, as a reason, once the call is over."""
     if outcome is None:
         return "grpc_cancelled"
     if isinstance(outcome, Failure):
-        return grpc.reason_for(outcome)
+        return grpc.reason_for(outcome, call)
     body = outcome.body
     if isinstance(body, Stream) and body.broken is not None:
-        return grpc.reason_for(Failure(body.broken.reason, ""))
+        return grpc.reason_for(grpc.broken_by(body.broken), call)
     reason = grpc.reason_in(outcome.headers) or (
         "" if isinstance(body, bytes) else grpc.reason_in(body.trailers)
     )
-    return reason or ("grpc_cancelled" if isinstance(body, Messages) else "grpc_unknown")
+    return reason or (
+        "grpc_cancelled" if isinstance(body, Messages) else grpc.reason_for_http(outcome.status)
+    )
 
 
 def _known_ending(body: Stream) -> str:

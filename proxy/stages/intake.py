@@ -14,6 +14,7 @@ from proxy.timing import NEVER
 log: Final = logging.getLogger(__name__)
 
 _MILLISECONDS: Final = re.compile(rb"\d{1,15}(\.\d{1,15})?")
+_VIA: Final = {version: b"\r\nVia: %b sidefuse" % version for version in (b"1.0", b"1.1", b"2.0")}
 _LONGEST_ID: Final = 200
 _FORWARDING: Final = (b"forwarded", b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host")
 
@@ -67,10 +68,10 @@ class Intake:
         method = request.method
         if (method == b"OPTIONS" or method == b"TRACE") and (hops := hops_left(given)) is not None:
             if hops == 0:
-                return answer_here(request, b"2.0" if caller.speaks_http2 else b"1.1")
+                return answer_here(request, caller.version)
             headers = headers.set(b"Max-Forwards", b"%d" % (hops - 1))
 
-        added = b"\r\nVia: 2 sidefuse" if caller.speaks_http2 else b"\r\nVia: 1.1 sidefuse"
+        added = _VIA[caller.version]
         if request_id is None:
             added = b"%b\r\nX-Request-Id: %b" % (added, call.id)
         if self._forwarded_headers:

@@ -89,7 +89,7 @@ class Meter:
         traffic.in_flight -= 1
         self._capacity.running -= 1
         if call.is_grpc:
-            ending = ending_of(outcome)
+            ending = ending_of(outcome, call)
             traffic.grpc[ending] = traffic.grpc.get(ending, 0) + 1
             # The status may have come in trailers, long after the head was counted.
             if (

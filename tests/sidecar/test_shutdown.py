@@ -1,12 +1,17 @@
 import asyncio
 import signal
+import socket
+import sys
 import time
 from contextlib import suppress
 
+import aiohttp
 import h11
 import pytest
+from aiohttp import web
 
 from proxy.config.addresses import ListenAddress
+from proxy.http.backlog import close_listening, stop_handshakes
 from support.origins import hang
 from support.sidecars import WITH_TOKEN
 from support.wire import Wire, chunk, request, response, until
@@ -91,26 +96,6 @@ async def test_a_half_sent_post_and_a_stream_finish_while_newcomers_are_refused(
     assert await sidecar.exit_status() == 0
 
 
-async def test_a_websocket_works_until_the_timeout_and_is_then_counted_as_cut(running, raw_origin):
-    async def echo(wire, request):
-        wire.send(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
-        while data := await wire.reader.read(4):
-            wire.send(data)
-        wire.close()
-
-    sidecar = await running(await raw_origin(echo), top=WITH_TOKEN + "shutdown: {timeout: 3s}")
-    socket = await Wire.open(sidecar.port)
-    socket.send(request(headers={"Connection": "Upgrade", "Upgrade": "websocket"}))
-    await socket.response_head()
-    assert (await sidecar.ask("POST", "/api/shutdown")).status == 202
-    await refused(sidecar.port)
-    socket.send(b"ping")
-    assert await socket.reader.read(4) == b"ping"
-    assert await sidecar.exit_status() == 1
-    assert sidecar.lines("stopped")[0]["cut_calls"] == 1
-    socket.close()
-
-
 async def test_the_delay_goes_on_serving_and_a_second_signal_stops_at_once(running, raw_origin):
     origin = await raw_origin(200, hang)
     sidecar = await running(origin, "timeout: 10m", "shutdown: {delay: 10m}")
@@ -164,3 +149,113 @@ async def test_a_service_can_still_call_out_to_finish_an_inbound_call(proxy, raw
     assert (await inbound).status == 200
     await stopping
     assert await sidecar.sidecar.cut_calls() == 0
+
+
+@pytest.mark.parametrize("order", [("inbound", "outbound"), ("outbound", "inbound")])
+async def test_so_it_can_with_both_listeners_on_loopback(proxy, raw_origin, order):
+    release = asyncio.Event()
+    service, outside = await raw_origin(held_until(release)), await raw_origin(204)
+    sidecar = await proxy(
+        policy=f"""
+        listen: {{{order[0]}: '127.0.0.1:0', {order[1]}: '127.0.0.1:0'}}
+        shutdown: {{timeout: 1m}}
+        routes:
+          - {{name: in, match: {{listener: inbound}}, upstream: '{service.url}'}}
+          - {{name: out, match: {{listener: outbound}}, upstream: '{outside.url}'}}
+        """
+    )
+    inbound = asyncio.create_task(sidecar.call(listener="inbound"))
+    await until(lambda: service.requests)
+    stopping = asyncio.create_task(sidecar.sidecar.wind_down())
+    await asyncio.sleep(2 * IDLE_GRACE)
+    assert (await sidecar.call(listener="outbound")).status == 204
+    release.set()
+    assert (await inbound).status == 200
+    await asyncio.wait_for(stopping, 20)
+    assert await sidecar.sidecar.cut_calls() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can stop handshakes")
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
+async def test_a_connection_is_served_or_never_opens(family, tmp_path):
+    """One caller is in the backlog, and one comes between the last accept and the close."""
+    address = ("127.0.0.1", 0) if family == socket.AF_INET else str(tmp_path / "s")
+    with (
+        socket.create_server(address, family=family) as listening,
+        socket.socket(family) as early,
+        socket.socket(family) as late,
+    ):
+        early.connect(listening.getsockname())
+        await stop_handshakes(listening)
+        late.settimeout(0.2)
+        with pytest.raises((TimeoutError, ConnectionRefusedError)):
+            late.connect(listening.getsockname())
+        [accepted] = close_listening(listening)
+        with accepted:
+            early.sendall(b"POST")
+            accepted.settimeout(10)
+            assert accepted.recv(4) == b"POST"
+
+
+async def test_a_websocket_works_while_calls_run_and_is_then_closed(running, origin):
+    release, codes = asyncio.Event(), []
+
+    async def service(request):
+        if request.path == "/slow":
+            codes.append("began")
+            await release.wait()
+            return web.Response()
+        tunnel = web.WebSocketResponse()
+        await tunnel.prepare(request)
+        async for message in tunnel:
+            await tunnel.send_bytes(message.data)
+        codes.append(tunnel.close_code)
+        return tunnel
+
+    sidecar = await running(await origin(service), top="shutdown: {timeout: 10m}")
+    async with aiohttp.ClientSession() as session, session.ws_connect(sidecar.url) as tunnel:
+        slow = asyncio.create_task(sidecar.call("GET", "/slow"))
+        await until(lambda: codes)
+        sidecar.signal()
+        await refused(sidecar.port)
+        for size in (1, 200, 100_000):
+            await tunnel.send_bytes(bytes(size))
+            assert await tunnel.receive_bytes() == bytes(size)
+        release.set()
+        assert (await slow).status == 200
+        assert (await tunnel.receive())[:2] == (aiohttp.WSMsgType.CLOSE, 1001)
+    assert await sidecar.exit_status() == 0
+    await until(lambda: len(codes) == 2)
+    assert codes[1] in (1000, 1001)
+    assert sidecar.lines("call") == []
+
+
+UPGRADED = b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: %b\r\n\r\n"
+STREAMED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Type: %b\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("upgrade", "head", "cut"),
+    [
+        ("websocket", UPGRADED % b"websocket", 0),  # Whose caller never answers the Close.
+        ("tcp", UPGRADED % b"tcp", 0),
+        ("", STREAMED % b"text/event-stream", 0),
+        ("", STREAMED % b"application/zip", 1),
+    ],
+    ids=["websocket", "tunnel", "events", "download"],
+)
+async def test_what_would_never_end_is_no_cut_call(running, raw_origin, upgrade, head, cut):
+    async def endless(wire, request):
+        wire.send(head)
+        await hang(wire, request)
+
+    sidecar = await running(await raw_origin(endless), top=WITH_TOKEN + "shutdown: {timeout: 500ms}")
+    caller = await Wire.open(sidecar.port)
+    caller.send(request(headers={"Connection": "Upgrade", "Upgrade": upgrade} if upgrade else None))
+    await caller.response_head()
+    assert (await sidecar.ask("POST", "/api/shutdown")).status == 202
+    assert await sidecar.exit_status() == cut
+    [stopped] = sidecar.lines("stopped")
+    assert (stopped["cut_calls"], stopped["cut_streams"]) == (cut, 1 - cut)
+    assert "bad_request" not in str(sidecar.log)
+    caller.close()

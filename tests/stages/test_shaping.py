@@ -6,7 +6,7 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from support.wire import response
+from support.wire import response, until
 
 SPOOFED = {
     "X-Forwarded-For": "9.9.9.9",
@@ -152,3 +152,11 @@ async def test_with_no_forward_left_the_proxy_answers(raw_origin, proxy):
     assert trace.header("Content-Type") == "message/http"
     assert trace.body == b"TRACE /a HTTP/1.1\r\nHost: shop.test\r\nMax-Forwards: 0\r\nVia: 1.1 front\r\n\r\n"
     assert (upstream.requests, sidecar.state().traffic.from_proxy) == ([], {200: 2})
+
+
+async def test_via_names_the_version_that_was_received(raw_origin, proxy):
+    upstream = await raw_origin()
+    wire = await (await proxy(upstream)).connect()
+    wire.send(b"GET / HTTP/1.1\r\nHost: a\r\n\r\nGET / HTTP/1.0\r\n\r\n")
+    await until(lambda: len(upstream.requests) == 2)
+    assert [seen.header("Via") for seen in upstream.requests] == ["1.1 sidefuse", "1.0 sidefuse"]

@@ -5,7 +5,7 @@ import logging
 from typing import Final
 
 from proxy.http.callers import Callers
-from proxy.http.serving import KEEP_ALIVE_TIMEOUT
+from proxy.http.serving import KEEP_ALIVE_TIMEOUT, is_open_ended
 from proxy.http.v2 import frames
 from proxy.http.v2.closed_streams import ClosedStreams
 from proxy.http.v2.fields import Fields
@@ -53,6 +53,31 @@ class ServerSession(Session):
         """An answer that has yet to reach the kernel is a running call."""
         return len(self._tasks) or int(self.write_paused)
 
+    @property
+    def open_streams(self) -> int:
+        return sum([is_open_ended(call, stream.streamed) for stream, call in self._calls()])
+
+    @property
+    def is_websocket(self) -> bool:
+        return False
+
+    def busy_since(self) -> float:
+        starts = [call.started for stream, call in self._calls() if not is_open_ended(call, stream.streamed)]
+        return min(starts, default=NEVER)
+
+    def say_goodbye(self) -> None:
+        """WebSockets take HTTP/1.1."""
+
+    def cut(self) -> None:
+        for stream, _ in self._calls():
+            stream.cut()
+        self.flush()
+        self.abort()
+
+    def _calls(self) -> list[tuple[ServedCall, Call]]:
+        streams = [stream for stream in self.streams.values() if isinstance(stream, ServedCall)]
+        return [(stream, stream.call) for stream in streams if stream.call is not None]
+
     def close_when_idle(self, deadline: float) -> None:
         self._leave()
 
@@ -71,7 +96,7 @@ class ServerSession(Session):
     def on_open(self) -> None:
         super().on_open()
         self._caller = self._frontend.identify(self._listener.name, self.transport)
-        self._caller.speaks_http2 = True
+        self._caller.version = b"2.0"
         self.greet({frames.MAX_CONCURRENT_STREAMS: self._stream_limit})
         self._check_in(self._frontend.limits.header_timeout)
         self._listener.add(self)

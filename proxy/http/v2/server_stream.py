@@ -38,6 +38,7 @@ _BODY_WAIT: Final = 0.2
 class ServedCall(Exchange):
     task: asyncio.Task[None] | None = None  # While a reset is to cancel it.
     _streamed_status = 0  # Of the answer that is being streamed.
+    streamed: Response | None = None
     _continued = False
     _whole_size = 0  # Of the request's body, if that came with its head.
     _is_malformed = False  # By the rules of HTTP/2 itself.
@@ -55,6 +56,11 @@ class ServedCall(Exchange):
             return
         if not outlives_caller(self.call, self._streamed_status, self.received_all):
             self.task.cancel()
+
+    def cut(self) -> None:
+        """To a gRPC client a lost connection is UNAVAILABLE, and it would send the call again."""
+        if self.call is not None and not self.call.may_repeat:
+            self.reset(frames.INTERNAL_ERROR, _OVER)
 
     def read(self, fields: Fields, ends: bool, call: Call, limit: int) -> Request | Failure:
         self.call = call
@@ -103,7 +109,7 @@ class ServedCall(Exchange):
         except Exception as error:
             internal_error(error)
         finally:
-            self.task = self.call = None
+            self.task = self.call = self.streamed = None
             # After a whole answer, this asks the caller to stop sending (RFC 9113, section 8.1).
             self.reset(frames.NO_ERROR if self.sent_all else frames.INTERNAL_ERROR, _OVER)
             end_call(call)
@@ -167,7 +173,9 @@ class ServedCall(Exchange):
         if isinstance(body, bytes):
             if not self.send_at_once(body, True):
                 await self.send(body, True)
-        elif call.is_grpc and response.status == 200:
+            return
+        self.streamed = response
+        if call.is_grpc and response.status == 200:
             await self._send_messages(call, body)
         else:
             self._streamed_status = response.status
@@ -185,5 +193,5 @@ class ServedCall(Exchange):
         except TimeoutError:
             failure = Failure(TIMEOUT, "The deadline passed")
         except BrokenStream as error:
-            failure = Failure(error.reason, error.detail)
-        self.send_head([], grpc.status_of(failure), True)
+            failure = grpc.broken_by(error)
+        self.send_head([], grpc.status_of(failure, call), True)

@@ -103,7 +103,7 @@ class Exchange(Flow):
         self.on_change()
 
     def receive_reset(self, code: int) -> None:
-        self.fail(BrokenStream(RESET, f"The stream was reset with HTTP/2 error code {code}"))
+        self.fail(BrokenStream(RESET, f"The stream was reset with HTTP/2 error code {code}", code))
 
     def regulate(self) -> None:
         self._pieces = 0

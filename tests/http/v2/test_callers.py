@@ -34,7 +34,7 @@ async def test_a_call_goes_on_as_http1(proxy, raw_origin, caller):
     assert [request.header(name) for name in ("host", "cookie", "via")] == [
         "shop.test",
         "a=1; b=2",
-        "2 sidefuse",
+        "2.0 sidefuse",
     ]
 
 

@@ -187,7 +187,11 @@ async def test_an_upstream_that_dies_ends_a_stream_with_a_status(proxy, service,
     both = stub(await proxy(service)).stream_stream()
     assert await echoes(both, b"alive")
     await service.server.stop(0)
-    assert (await error_of(both.read())).code() in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
+    assert (await error_of(both.read())).code() in (
+        StatusCode.UNAVAILABLE,
+        StatusCode.INTERNAL,
+        StatusCode.CANCELLED,
+    )
 
 
 @pytest.mark.parametrize(
@@ -233,4 +237,13 @@ async def test_a_drain_cuts_no_call(running, service, stub):
     assert await echoes(both, b"after")
     await both.done_writing()
     assert await both.read() is EOF
+    assert await process.exit_status() == 0
+
+
+async def test_a_stream_with_no_deadline_is_no_cut_call(running, service, stub):
+    process = await running(service, top="shutdown: {timeout: 500ms}")
+    both = stub(process).stream_stream()
+    assert await echoes(both, b"alive")
+    process.signal()
+    assert (await error_of(both.read())).code() == StatusCode.INTERNAL
     assert await process.exit_status() == 0
