@@ -17,7 +17,8 @@ COMPILED = """
     policy/latency policy/suspects policy/trip policy/windows
     http/attempts http/callers http/channel http/client http/connection http/encode http/framing http/frontend
     http/heads http/idle_callers http/listener http/pipe http/server http/serving http/socket_options http/tls
-    http/mending http/upgrades http/write_batch http/v2/closed_streams messages/logins upstream/logins
+    http/mending http/upgrades http/websocket http/write_batch http/v2/closed_streams
+    messages/logins upstream/logins
     http/v2/client http/v2/client_stream http/v2/fields http/v2/floods http/v2/frames http/v2/hpack_decoder
     http/v2/sending http/v2/server http/v2/server_stream http/v2/session http/v2/stream
     upstream/client upstream/endpoint upstream/group upstream/multiplex upstream/pool upstream/sweeper
