@@ -45,6 +45,10 @@ class AdaptiveLimit:
         self._reached_at = -NEVER
 
     def note_reached(self, now: float) -> None:
+        """Only answers move the limit, so one from before a lull would turn away the calls that end it."""
+        lull = now - max(self._reached_at, self._round.began)
+        if self.is_queueing and lull > max(_RECHECK_AFTER, _SETTLED_AFTER * self._tolerated):
+            self._lift(self._baseline.mean)
         self._reached_at = now
 
     def record(self, seconds: float, load: int, timed_out: bool, now: float) -> None:
@@ -103,8 +107,11 @@ class AdaptiveLimit:
         if not self.is_queueing:
             self.is_queueing, self._risen, self._reached_at = True, this, this.began
             self.limit = max(this.load, _LEAST)
-        fitting = min(max(math.ceil(this.load * gradient), _LEAST), MOST)
-        self.limit = min(self.limit, fitting) if gradient < 1 else max(self.limit, fitting)
+        # Rounded away from the load, or a small limit would stand still for ever and never halve it.
+        if gradient < 1:
+            self.limit = min(self.limit, max(math.floor(this.load * gradient), _LEAST))
+        else:
+            self.limit = max(self.limit, min(math.ceil(this.load * gradient), MOST))
 
     def _lift(self, baseline: float) -> None:
         self._baseline.mean = baseline

@@ -34,12 +34,12 @@ class Permits:
         return len(self._queue)
 
     def take(self) -> bool:
-        if self.taken < self.limit and not self._queue:
-            self.taken += 1
-            return True
-        if self.adaptive is not None:
-            self.adaptive.note_reached(self._clock())
-        return False
+        if self.adaptive is not None and (self._queue or self.taken >= self.limit):
+            self.adaptive.note_reached(self._clock())  # This may lift the limit.
+        if self._queue or self.taken >= self.limit:
+            return False
+        self.taken += 1
+        return True
 
     def lend(self) -> bool:
         """Deliveries get half of what live calls leave, so that the next of those seldom has to wait."""

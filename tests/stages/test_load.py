@@ -166,6 +166,29 @@ async def test_an_adaptive_limit_accepts_an_upstream_that_is_merely_slower():
     assert set(await service.traffic(300, 5)) == {"200"}
 
 
+@pytest.mark.parametrize("seconds", [0.215, 0.24])
+@on_virtual_time
+async def test_an_adaptive_limit_accepts_one_that_is_only_just_slower_than_it_tolerates(seconds):
+    service = await Service.start(
+        lambda _: (0.1 if now() < 3 else 0.17 if now() < 3.7 else seconds, 200), "concurrency: adaptive"
+    )
+    assert "overloaded" in await service.traffic(50, 10)
+    assert set(await service.traffic(50, 2)) == {"200"}
+
+
+@on_virtual_time
+async def test_an_adaptive_limit_does_not_outlast_a_lull():
+    workers = Workers(0.02)
+    service = await Service.start(workers, "concurrency: adaptive")
+    await service.traffic(200, 1)
+    workers.rate = 100
+    assert "overloaded" in await service.traffic(200, 2)
+    workers.rate = 1e9
+    await asyncio.sleep(60)
+    burst = await asyncio.gather(*[service.call() for _ in range(50)])
+    assert {outcome.reason for outcome in burst} == {"200"}
+
+
 @pytest.mark.parametrize("keys", ["timeout: {attempt: 300ms}", "hedge: 300ms"])
 @on_virtual_time
 async def test_no_second_attempt_joins_a_queue(keys):
