@@ -5,7 +5,7 @@ from functools import partial
 from proxy.capacity.lag import Lag
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Failure, Outcome, Replay, Request, Response, Stream, Verdict
-from proxy.messages.reasons import CONNECT, TIMEOUT
+from proxy.messages.reasons import CONNECT, RESET, TIMEOUT
 from proxy.messages.verdict import NOBODY, UPSTREAM
 from proxy.policy.resend import is_repeatable, may_resend
 from proxy.stages.expect import Expect
@@ -96,6 +96,8 @@ class Forward:
             raise
 
         self._conclude(request, call, outcome, endpoint, started)
+        if call.has_unknown_end and outcome.reason == "409":
+            return _unless_still_running(outcome, request, call)
         if isinstance(outcome, Response) and has_location(outcome.status):
             return map_origin(outcome, request, call, endpoint, host)
         return outcome
@@ -140,3 +142,17 @@ class Forward:
             self._upstream.blame(endpoint, self._clock())
         for listener in listeners or ():
             listener(broke)
+
+
+def _unless_still_running(conflict: Outcome, request: Request, call: Call) -> Outcome:
+    """A 409 is how a service says that it is still at work on this Idempotency-Key.
+
+    The caller would take it for a refusal, so the call stays what it was: one that has had no answer.
+    """
+    key = request.headers.get(b"idempotency-key")
+    if not key or not request.is_write:
+        return conflict
+    conflict.close()
+    call.idempotency_key = key
+    detail = "An attempt got no answer, and the upstream says that the write may still be running"
+    return Failure(TIMEOUT if call.may_land_late else RESET, detail, sent=True)

@@ -8,7 +8,7 @@ from typing import Final
 from proxy.config.resilience import RetrySettings
 from proxy.config.route import RouteSettings
 from proxy.messages import Call, Failure, Handler, Outcome, Request, Response, Stream, grpc
-from proxy.messages.reasons import BAD_REQUEST, CONNECT, RESET, TIMEOUT
+from proxy.messages.reasons import BAD_REQUEST, CONNECT, TIMEOUT
 from proxy.policy.backoff import backoff, retry_after
 from proxy.policy.resend import may_resend
 from proxy.policy.strategy import Strategy
@@ -81,8 +81,6 @@ class Retry:
                     self._state.count_retry(outcome.reason)
                 outcome.close()
                 outcome = await self._inner(request, call)
-                if outcome.reason == "409":
-                    outcome = _unless_still_running(outcome, request, call)
         except BaseException:
             outcome.close()
             raise
@@ -167,20 +165,6 @@ class Retry:
                 headers=outcome.headers.set(b"X-Sidefuse-Attempts", b"%d" % (attempts + call.hedges))
             )
         return outcome
-
-
-def _unless_still_running(conflict: Outcome, request: Request, call: Call) -> Outcome:
-    """A 409 is how a service says that it is still at work on this Idempotency-Key.
-
-    The caller would take it for a refusal, so the call stays what it was: one that has had no answer.
-    """
-    key = request.headers.get(b"idempotency-key")
-    if not key or not request.is_write or not call.has_unknown_end:
-        return conflict
-    conflict.close()
-    call.idempotency_key = key
-    detail = "An attempt got no answer, and the upstream says that the write may still be running"
-    return Failure(TIMEOUT if call.may_land_late else RESET, detail, sent=True)
 
 
 def _asked_wait(response: Response, call: Call) -> float:

@@ -35,6 +35,14 @@ async def test_a_409_after_an_unanswered_attempt_is_no_refusal(proxy, raw_origin
     )
 
 
+async def test_nor_is_a_409_to_the_resend_after_a_pooled_connection_broke(proxy, raw_origin):
+    running = await proxy(await raw_origin(200, hang_up, 409), "idempotent: key")
+    await running.call()
+    answer = await running.call("POST", headers={"Idempotency-Key": "k"})
+    assert answer.status == 502
+    assert (answer.json()["maybe_applied"], answer.json()["idempotency_key"]) == (True, "k")
+
+
 @pytest.mark.parametrize(("script", "status"), [((hang, 409, 201), 201), ((503, 409), 409), ((409,), 409)])
 async def test_such_a_409_is_retried_and_any_other_is_passed_on(proxy, raw_origin, script, status):
     running = await proxy(await raw_origin(*script), RETRIES)
