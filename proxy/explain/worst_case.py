@@ -79,8 +79,11 @@ def resending(route: RouteSettings, request: Request) -> Iterator[str]:
     yield f"It is retried on {_listed(retried, request)}." if retried else "It is not retried."
     if wait := route.connect_wait(sent.method, grpc.is_call(sent)):
         yield f"While no endpoint accepts connections, it waits up to {format_duration(wait)} for one."
-    if route.concurrency and route.concurrency.max == "adaptive" and (TIMEOUT in retried or route.hedge):
-        yield "While calls queue upstream, it is neither hedged nor retried after a timeout."
+    if route.concurrency and route.concurrency.max == "adaptive":
+        if TIMEOUT in retried and route.retry and route.retry.attempts != "until_deadline":
+            yield "While calls queue upstream, it is neither hedged nor retried after a timeout."
+        elif _is_hedged(route, sent):
+            yield "While calls queue upstream, it is not hedged."
     if route.retry and route.retry.strategy and route.retry.attempts != 1:
         yield "`retry.strategy` decides each retry, and may ask for one after any other error too."
     if route.hedge:

@@ -83,6 +83,13 @@ def test_whether_it_may_be_sent_twice(explain, keys, request_, verdict, retried)
     assert f"retried on {retried}" in text
 
 
+@pytest.mark.parametrize(("attempts", "is_held_back"), [(3, True), ("until_deadline", False)])
+def test_whether_a_queue_upstream_holds_retries_back(explain, attempts, is_held_back):
+    keys = f"concurrency: adaptive, timeout: {{attempt: 1s}}, retry: {{attempts: {attempts}}}"
+    text = explain(one_route(keys), "GET", "/")
+    assert ("nor retried after a timeout" in text) == is_held_back
+
+
 def test_a_caller_can_lower_the_worst_case(explain):
     headers = ["-H", "X-Request-Timeout-Ms: 300", "-H", "X-Sidefuse-Max-Attempts: 2"]
     assert "within 300ms, and it takes at most 2 attempts" in explain(SHOP, "GET", "/", *headers)
