@@ -101,10 +101,16 @@ class ClientConnection(Connection):
                     return self._give_up(attempts.no_answer_in_time())
 
             if response.status == 101:
-                return await self._open_tunnel(request, call, response, head)
+                return await self._open_tunnel(request, response, head)
             self._note_keep_alive(head)
             if head.omitted:
                 self._omitted, self.owes_body_to = head.omitted, call.caller
+            if (
+                self._upload is not None
+                and self._upload.has_begun
+                and _challenges_login(response, head, call)
+            ):
+                await self._finish_upload()  # Or the connection would end, and the login with it.
             if attempts.goes_on(self._upload, response, call):
                 return self._stream(response, head.length, self._upload)
             if self._upload is not None and not self._upload.is_running:
@@ -199,13 +205,16 @@ class ClientConnection(Connection):
             self._release()
         return outcome
 
-    async def _open_tunnel(self, request: Request, call: Call, response: Response, head: Head) -> Outcome:
+    async def _finish_upload(self) -> None:
+        """An upload that stalls ends by its own idle timeout."""
+        while self._upload is not None and not self.ended:
+            await self.waiter.wait(NEVER)
+
+    async def _open_tunnel(self, request: Request, response: Response, head: Head) -> Outcome:
         response.upgrade = upgrades.agreed(request.upgrade, head.fields.get(b"upgrade"))
         if not response.upgrade:
             raise Malformed("It switched to a protocol that was not asked for")
-        while self._upload is not None:  # The new protocol begins where the request ends.
-            if not await self.waiter.wait(call.expires):
-                return self._give_up(attempts.no_answer_in_time())
+        await self._finish_upload()  # The new protocol begins where the request ends.
         if self._upload_failure is not None:
             return self._give_up(self._upload_failure)
         if not isinstance(request.body, bytes) and not request.body.complete:
@@ -274,6 +283,10 @@ class ClientConnection(Connection):
             self._upload.stop()
             self._upload = None
             self._keep_alive = False
+
+
+def _challenges_login(response: Response, head: Head, call: Call) -> bool:
+    return response.status == 401 and head.keep_alive and call.caller.login is not None
 
 
 def _read_now(descriptor: int) -> bytes | None:

@@ -86,16 +86,29 @@ class Chunked(Decoder):
                 self._left -= end - at
                 self._since_content = 0
             else:
-                end = self._feed_line(data, at)
+                end = self._feed_plain_line(data, at) or self._feed_line(data, at)
                 lines += 1
             at = end
         return b"".join(content), data[at:]
 
+    def _feed_plain_line(self, data: bytes, at: int) -> int:
+        """Where a whole line ends that has nothing but a size, or only ends a chunk; else 0."""
+        if self._line or self._awaited == _TRAILER:
+            return 0
+        size, end, last = 0, at, len(data) - 1
+        if self._awaited == _SIZE:
+            while end < last and end - at < 15 and (digit := _DIGITS[data[end]]) < 16:
+                size = size * 16 + digit
+                end += 1
+            if end == at:
+                return 0
+        if end >= last or data[end] != 0x0D or data[end + 1] != 0x0A:
+            return 0
+        self._left = size
+        self._awaited = _SIZE if end == at else _CHUNK_END if size else _TRAILER
+        return end + 2
+
     def _feed_line(self, data: bytes, at: int) -> int:
-        is_bare_crlf = not self._line and at + 1 < len(data) and data[at] == 0x0D and data[at + 1] == 0x0A
-        if is_bare_crlf and self._awaited == _CHUNK_END:
-            self._awaited = _SIZE
-            return at + 2
         end = data.find(b"\n", at) + 1 or len(data)
         self._since_content += end - at
         if self._since_content > self._limit:
@@ -121,12 +134,6 @@ class Chunked(Decoder):
         return end
 
     def _size(self, line: bytes) -> int:
-        size = at = 0
-        while at < 15 and _DIGITS[line[at]] < 16:
-            size = size * 16 + _DIGITS[line[at]]
-            at += 1
-        if len(line) == at + 2 and line[at] == 0x0D:
-            return size
         found = _SIZE_LINE.fullmatch(line)
         if found is None:
             found = (_SLOPPY_SIZE_LINE if self._tolerates() else _PADDED_SIZE_LINE).fullmatch(line)

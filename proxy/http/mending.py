@@ -41,15 +41,13 @@ def mended_head(head: bytes) -> bytes:
     start = _STATUS_LINE.fullmatch(first.removesuffix(b"\r"))
     if start is None:
         raise Malformed("The status line is not VERSION STATUS PHRASE")
-    version = b"HTTP/1.0" if start[1] == b"1.0" else b"HTTP/1.1"
     fields = _fields(rest)
     others = _spelled([field for field in fields if field[0].lower() not in _FRAMING])
-    return b"%b %b %b%b%b\r\nConnection: close\r\n\r\n" % (
-        version,
+    return b"HTTP/1.1 %b %b%b%b\r\nConnection: close\r\n\r\n" % (
         start[2],
         start[3] or b"",
         others,
-        _framing(fields),
+        _framing(fields, start[1] == b"1.0"),
     )
 
 
@@ -96,8 +94,10 @@ def _spelled(fields: list[tuple[bytes, bytes]]) -> bytes:
     )
 
 
-def _framing(fields: list[tuple[bytes, bytes]]) -> bytes:
+def _framing(fields: list[tuple[bytes, bytes]], is_old: bool) -> bytes:
     lengths, codings = _members(fields, b"content-length"), _members(fields, b"transfer-encoding")
+    if codings and lengths and is_old:
+        raise Malformed("It has a length and a transfer coding, and HTTP/1.0 does not say which counts")
     if codings:  # They override a length (RFC 9112, section 6.3).
         return b"\r\nTransfer-Encoding: " + b", ".join(codings)
     return b"\r\nContent-Length: " + b", ".join(lengths) if lengths else b""

@@ -224,7 +224,8 @@ class ServerConnection(Connection):
     def _begin(self, request: Request, head: Head) -> Call:
         limits = self._frontend.limits
         self.header_limit = limits.header
-        self._caller.note(request)
+        if b"authorization" in head.fields:
+            self._caller.note(request)
         self._caller.version = b"1.0" if head.is_old else b"1.1"
         call = Call(self._caller, self.clock())
         if 0 < head.length <= min(len(self.inbox), limits.replay_body):

@@ -12,6 +12,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from proxy import VERSION
+from proxy.config.methods import KNOWN_METHODS
 from proxy.messages import Call, Caller, Failure, Handler, Outcome, Request, Stream
 from proxy.messages.harmless import bare_path
 from proxy.telemetry.access_log import reason_of
@@ -58,11 +59,12 @@ class Spans:
 
     def _start(self, route: str, kind: SpanKind, request: Request, parent: context.Context) -> Span:
         method = request.method.decode("latin-1")
-        span = self._tracer.start_span(f"{method} {route}", parent, kind)
+        is_known = method in KNOWN_METHODS  # Or callers could make any number of names.
+        span = self._tracer.start_span(f"{method if is_known else 'HTTP'} {route}", parent, kind)
         if span.is_recording():
             span.set_attributes(
                 {
-                    "http.request.method": method,
+                    "http.request.method": method if is_known else "_OTHER",
                     "url.path": bare_path(request.target),
                     "sidefuse.route": route,
                 }

@@ -76,7 +76,7 @@ BAD_RESPONSES = {
     "a control byte in the framing": OK + b"Transfer-Encoding: \x0bchunked\r\n\r\n0\r\n\r\n",
     "a length in disguise": OK + b"\x0bContent-Length: 1\r\n\r\nxx",
     "a space before the first header": OK + b" Content-Length: 1\r\n\r\nxx",
-    "chunked HTTP/1.0": b"HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    "both in 1.0": b"HTTP/1.0 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     "a bare LF in a chunk extension": OK + b"Transfer-Encoding: chunked\r\n\r\n1;a\nx\r\n0\r\n\r\n",
     "a huge head of bare LFs": b"HTTP/1.1 200 OK\n" + b"X: x\n" * 20_000,
     "another coding": OK + b"Transfer-Encoding: gzip\r\n\r\n",

@@ -29,6 +29,7 @@ SLOPPY = {
     "a length after chunked": MARKED + CHUNKED + b"Content-Length: 99\r\n" + CHUNKS,
     "chunked twice": MARKED + CHUNKED + CHUNKED + CHUNKS,
     "chunked listed twice": MARKED + b"Transfer-Encoding: chunked, Chunked\r\n" + CHUNKS,
+    "chunked HTTP/1.0": b"HTTP/1.0 200 OK\r\nX-A: b c\r\n" + CHUNKED + CHUNKS,
     "a control byte": OK + b"X-A: b\x01c\x7f\r\n" + SIZED,
     "a NUL": OK + b"X-A: b\0c\r\n" + SIZED,
     "spaces before the status": b"HTTP/1.1  200 OK\r\nX-A: b c\r\n" + SIZED,
@@ -133,6 +134,11 @@ async def test_an_odd_request_with_one_reading_passes(raw_origin, proxy, start, 
         await asyncio.sleep(0)
     assert (await wire.response()).status == 200
     assert (upstream.requests[0].head.target, upstream.requests[0].body) == (b"/a", b"in")
+
+
+async def test_a_route_can_match_a_rare_method(raw_origin, proxy):
+    sidecar = await proxy(await raw_origin(), "match: {methods: [LIST]}")
+    assert [(await sidecar.call(method)).status for method in ("LIST", "BAN")] == [200, 404]
 
 
 async def test_a_host_may_have_sub_delimiters(raw_origin, proxy):

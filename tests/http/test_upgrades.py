@@ -100,6 +100,21 @@ async def test_a_switch_to_what_was_not_offered_is_refused(raw_origin, proxy, of
     assert (await sidecar.call(headers=offer(offered))).status == 502
 
 
+async def test_half_of_a_tunnel_ends_across_tls_to_an_upstream(raw_origin, proxy, tmp_path):
+    listen = f"listen: {{main: {{address: '127.0.0.1:0', tls: {{{Authority(tmp_path).write('proxy')}}}}}}}"
+    inner = await proxy(await raw_origin(switch(b"Upgrade: tcp\r\n")), top=listen)
+    outer = await proxy(
+        policy=f"""
+        upstreams: {{shop: {{endpoints: 'https://127.0.0.1:{inner.port}', tls: {{ca: ca.pem}}}}}}
+        routes: [{{name: main, upstream: shop}}]
+        """
+    )
+    wire = await outer.connect()
+    wire.send(request("POST", "/", offer("tcp")))
+    assert (await wire.response_head()).status == 101
+    await finish(wire)
+
+
 async def test_a_426_says_what_it_wants(raw_origin, proxy):
     wire = await (await proxy(await raw_origin(response(426, b"", offer("TLS/1.2, HTTP/1.1"))))).connect()
     for _ in range(2):

@@ -16,7 +16,10 @@ async def test_with_tracing_off_the_context_passes_unchanged(proxy, raw_origin):
     assert {name: origin.requests[0].header(name) for name in TRACED} == TRACED
 
 
-async def test_a_collector_gets_a_span_for_the_call_and_for_each_attempt(running, origin, raw_origin):
+@pytest.mark.parametrize(("method", "name"), [("GET", "GET main"), ("X-4711", "HTTP main")])
+async def test_a_collector_gets_a_span_for_the_call_and_for_each_attempt(
+    running, origin, raw_origin, method, name
+):
     otlp = pytest.importorskip("opentelemetry.proto.collector.trace.v1.trace_service_pb2")
     spans = []
 
@@ -26,13 +29,13 @@ async def test_a_collector_gets_a_span_for_the_call_and_for_each_attempt(running
         return web.Response()
 
     upstream = await raw_origin(503, 200)
-    sidecar = await running(upstream, OTEL_EXPORTER_OTLP_ENDPOINT=await origin(collect))
-    await sidecar.call(target="/cart?key=hunter2", headers=TRACED)
+    sidecar = await running(upstream, "idempotent: always", OTEL_EXPORTER_OTLP_ENDPOINT=await origin(collect))
+    await sidecar.call(method, target="/cart?key=hunter2", headers=TRACED)
     sidecar.signal()
     assert await sidecar.exit_status() == 0
 
     first, second, call = spans
-    assert (call.name, call.kind, call.parent_span_id.hex()) == ("GET main", call.SPAN_KIND_SERVER, PARENT)
+    assert (call.name, call.kind, call.parent_span_id.hex()) == (name, call.SPAN_KIND_SERVER, PARENT)
     assert first.parent_span_id == second.parent_span_id == call.span_id
     assert [span.status.code == span.status.STATUS_CODE_ERROR for span in spans] == [True, False, False]
     sent = [(each.header("traceparent"), each.header("tracestate")) for each in upstream.requests]

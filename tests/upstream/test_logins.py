@@ -11,7 +11,7 @@ from proxy.messages import Caller, Headers, Request
 from proxy.messages.logins import logs_in
 from support.http2 import PREFACE, Http2Origin, Peer
 from support.pki import Authority
-from support.wire import response, until
+from support.wire import request, response, until
 
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 
@@ -191,6 +191,23 @@ async def test_a_write_of_a_login_is_not_queued_since_it_could_not_be_delivered(
     server.is_down = True
     assert (await ann.call("POST", "/a")).status == 503
     assert (await sidecar.call("POST", "/b")).status == 202
+
+
+async def test_a_challenge_that_comes_before_the_upload_has_ended_keeps_the_connection(raw_origin, proxy):
+    async def challenge_early(wire, seen):
+        wire.send(response(401, b"who?", {"WWW-Authenticate": "NTLM abc"}))
+        await wire.rest(seen)
+
+    upstream = await raw_origin(challenge_early, 200)
+    wire = await (await proxy(upstream)).connect()
+    data = request("PUT", "/", {"Authorization": "NTLM one"}, b"x" * 1000)
+    wire.send(data[:-1])
+    await until(lambda: upstream.requests)
+    await asyncio.sleep(0.02)
+    wire.send(data[-1:])
+    assert (await wire.response()).body == b"who?"
+    assert (await wire.call(headers={"Authorization": "NTLM three"})).status == 200
+    assert upstream.accepted == 1
 
 
 async def test_a_token_is_not_spent_twice(raw_origin, proxy):

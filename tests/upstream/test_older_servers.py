@@ -23,6 +23,7 @@ server.on('request', async (request, response) => {
         request.stream.on('error', () => {})
         return request.stream.close(13)
     }
+    if (request.url === '/during') request.socket.renegotiate({}, () => {})
     const body = Buffer.concat(await request.toArray())
     const answer = error => {
         const caller = error?.message ?? request.socket.getPeerCertificate().subjectaltname
@@ -30,7 +31,13 @@ server.on('request', async (request, response) => {
     }
     request.url === '/certified' ? request.socket.renegotiate({requestCert: true}, answer) : answer()
 })
-server.listen(0, '127.0.0.1', () => console.log(server.address().port))
+// The server's words come late, so that a handshake takes long enough for the proxy to write during it.
+const gate = require('node:net').createServer(near => {
+    const far = require('node:net').connect(server.address().port, '127.0.0.1')
+    near.on('error', () => {}).pipe(far).on('error', () => {})
+    far.on('data', data => setTimeout(() => near.write(data), 20))
+})
+server.listen(0, '127.0.0.1', () => gate.listen(0, '127.0.0.1', () => console.log(gate.address().port)))
 """
 
 
@@ -69,3 +76,13 @@ async def test_an_upstream_may_renegotiate_to_ask_for_a_certificate(sidecar_befo
     answer = (await wire.call("POST", "/certified", body=b"in")).json()
     assert answer == {"served": 2, "refused": 1, "size": 2, "caller": "DNS:proxy.test"}
     assert (await wire.call()).json()["caller"] == "DNS:proxy.test"
+
+
+async def test_an_upload_waits_while_the_upstream_renegotiates(sidecar_before_node):
+    wire = await (await sidecar_before_node("http1")).connect()
+    wire.send(request("PUT", "/during", {"Transfer-Encoding": "chunked"}))
+    for _ in range(100):
+        wire.send(chunk(b"x" * 1000))
+        await asyncio.sleep(0.002)
+    wire.send(b"0\r\n\r\n")
+    assert (await wire.response()).json() == {"served": 1, "refused": 0, "size": 100_000}

@@ -9,7 +9,7 @@ from proxy.http.v2 import frames
 from support.http2 import head
 from support.origins import hang
 from support.pki import Authority, secure_wire
-from support.wire import until
+from support.wire import response, until
 
 
 async def last_words(peer):
@@ -139,6 +139,30 @@ async def test_a_get_whose_body_comes_much_later_is_still_sent(raw_origin, proxy
     peer.data(stream, b"query", True)
     assert (await peer.end_of(stream)).status == 200
     assert upstream.requests[0].body == b"query"
+
+
+@pytest.mark.parametrize("after_request", [False, True])
+async def test_a_goaway_that_requires_http1_is_heeded(proxy, after_request):
+    async def serve(reader, writer):
+        if (await reader.readuntil(b"\r\n\r\n")).startswith(b"PRI"):
+            writer.write(f.SettingsFrame(0).serialize())
+            if after_request:
+                await reader.readuntil(b":method")
+            writer.write(f.GoAwayFrame(0, 0, frames.HTTP_1_1_REQUIRED).serialize())
+            await reader.read()
+        else:
+            writer.write(response(200, b"old", {"Connection": "close"}))
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        sidecar = await proxy(
+            policy=f"""
+            upstreams: {{shop: {{endpoints: '{url}', protocol: http2}}}}
+            routes: [{{name: main, upstream: shop, retry: off}}]
+            """
+        )
+        assert (await sidecar.call("POST")).body == b"old"
 
 
 async def test_any_token_is_a_method(http2_origin, proxy, caller):
