@@ -20,7 +20,7 @@ _RUBBISH = (
     b"SSH-2.0-OpenSSH\r\n",
     b"\x00\xff" * 300,
     b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
-    b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked, gzip\r\n\r\n0\r\n\r\n",
     b"HTTP/1.1 200 OK\r\nNo colon\r\n\r\n",
     b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n",
     b"HTTP/1.1 200 OK\r\nX: " + b"x" * 70_000,

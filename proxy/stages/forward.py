@@ -69,6 +69,7 @@ class Forward:
         ):
             request.body.stop_keeping()
         if call.is_grpc:
+            call.may_repeat = is_repeatable(request, self._idempotent)
             request = with_deadline(request, call, started)
         elif self._expect is not None:
             request = self._expect.prepare(request)
@@ -87,8 +88,7 @@ class Forward:
                     call.resent_for_free = True
                     outcome = await client.send(request, call, host, started, True)
             if call.is_grpc:
-                may_hold = call.is_probe or is_repeatable(request, self._idempotent)
-                outcome = await settle(outcome, call, started, may_hold, self._clock)
+                outcome = await settle(outcome, call, started, self._clock)
             elif self._expect is not None:
                 outcome = await self._expect.check(request, outcome, call.attempt_deadline(started))
         except BaseException:

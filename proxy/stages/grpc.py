@@ -88,9 +88,8 @@ def with_deadline(request: Request, call: Call, now: float) -> Request:
     return request.replace(headers=request.headers.set(b"grpc-timeout", timeout))
 
 
-async def settle(outcome: Outcome, call: Call, started: float, may_hold: bool, clock: Clock) -> Outcome:
+async def settle(outcome: Outcome, call: Call, started: float, clock: Clock) -> Outcome:
     """The outcome with its gRPC reason, as far as that is known yet."""
-    call.may_repeat = may_hold and not call.is_probe
     if isinstance(outcome, Response) and outcome.status == 200:
         reason = grpc.reason_in(outcome.headers)
         if not reason and isinstance(outcome.body, Stream):
@@ -98,7 +97,7 @@ async def settle(outcome: Outcome, call: Call, started: float, may_hold: bool, c
             if not _known_ending(source):
                 body = outcome.body = Messages(source, call, clock)
                 # A caller that is still sending may be waiting for this head.
-                if may_hold and (call.upload is None or call.upload.complete):
+                if (call.may_repeat or call.is_probe) and (call.upload is None or call.upload.complete):
                     outcome = await _hold(outcome, body, call.attempt_deadline(started) - clock())
             reason = _known_ending(source)
         if reason and reason != GRPC_OK and isinstance(outcome, Response):

@@ -130,4 +130,6 @@ def _path_alone(target: bytes) -> bytes:
 
 
 def _with_location(response: Response, location: bytes) -> Response:
+    if location == response.headers.get(b"location"):
+        return response
     return response.replace(headers=response.headers.set(b"Location", location))

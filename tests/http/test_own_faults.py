@@ -146,7 +146,6 @@ async def tunnel(wire):
     return status
 
 
-@pytest.mark.skipif(not connection_module.__file__.endswith(".py"), reason="compiled code cannot be watched")
 @pytest.mark.parametrize(
     ("make_call", "step", "secure"),
     [
@@ -224,3 +223,7 @@ def test_a_callback_that_fails_at_a_close_holds_up_no_other(caplog):
     body.close()
     assert released == [True]
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
+
+
+# Compiled code cannot be watched, so this test belongs to the run on the source alone.
+test_an_exception_in_any_function_ends_its_call_alone.__test__ = connection_module.__file__.endswith(".py")
