@@ -24,6 +24,7 @@ UNTIL_CLOSE: Final = -2
 
 _ALPHANUMERIC: Final = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _HOST_CHARACTERS: Final = _ALPHANUMERIC + b"-._~:[]%!$&'()*+,;="  # RFC 3986, section 3.2.2.
+_IS_OF_A_HOST: Final = bytes([byte in _HOST_CHARACTERS for byte in range(256)])
 _TOKEN_CHARACTERS: Final = _ALPHANUMERIC + b"!#$%&'*+-.^_`|~"
 _CONTROLS: Final = bytes([*range(9), *range(10, 32), 127])
 
@@ -187,8 +188,9 @@ def is_of_another_protocol(data: bytes) -> bool:
 
 
 def _check_host(host: bytes) -> None:
-    if host.lstrip(_HOST_CHARACTERS):
-        raise Malformed("The host is given twice, or is not a host name")
+    for at in range(len(host)):  # Compiled, this is quicker than `lstrip`.
+        if not _IS_OF_A_HOST[host[at]]:
+            raise Malformed("The host is given twice, or is not a host name")
 
 
 def _read_absolute_form(request: Request) -> None:

@@ -48,7 +48,10 @@ def _values(name: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"\r\n(?i:%b):[ \t]*([^\r]*)" % re.escape(name))
 
 
-_NOTABLE: Final = CONNECTION_FIELDS | _INDEXED
+# By their usual spellings, which spares most calls the lowering of a name.
+_NOTABLE: Final[dict[bytes, bytes]] = {
+    spelling: name for name in CONNECTION_FIELDS | _INDEXED for spelling in (name, name.title())
+}
 
 # By a name's first byte, the lengths of the notable names that begin so.
 _LENGTHS: Final = [
@@ -68,6 +71,19 @@ def _notable_colon(line: bytes) -> int:
             if colon < len(line) and line[colon] == 0x3A:
                 return colon
     return 0
+
+
+def _notable_name(spelling: bytes) -> bytes | None:
+    name = _NOTABLE.get(spelling)
+    return _NOTABLE.get(spelling.lower()) if name is None else name
+
+
+def _value(line: bytes, colon: int) -> bytes:
+    """Most need no `strip`, which costs compiled code a call into the interpreter."""
+    last = len(line) - 1
+    if colon + 2 <= last and line[colon + 1] == 0x20 and line[colon + 2] > 0x20 and line[last] > 0x20:
+        return line[colon + 2 :]
+    return line[colon + 1 :].strip()
 
 
 class Headers:
@@ -94,14 +110,13 @@ class Headers:
     def parse(block: bytes, noted: dict[bytes, bytes]) -> Headers:
         """Takes validated lines, and moves the connection's own fields into the empty dict `noted`."""
         kept: list[bytes] = []
-        repeats: dict[bytes, list[bytes]] | None = (
-            None  # Joined once, or thousands would take quadratic time.
-        )
+        # Joined once, or thousands would take quadratic time.
+        repeats: dict[bytes, list[bytes]] | None = None
         for line in block.split(b"\r"):
             colon = _notable_colon(line)
-            name = line[1:colon].lower() if colon else b""
-            if colon and name in _NOTABLE:
-                value = line[colon + 1 :].strip()
+            name = _notable_name(line[1:colon]) if colon else None
+            if name is not None:
+                value = _value(line, colon)
                 if name not in noted:
                     noted[name] = value
                 else:

@@ -31,7 +31,7 @@ class Request:
 
     @property
     def is_write(self) -> bool:
-        return self.method not in SAFE_METHODS
+        return self.method != b"GET" and self.method not in SAFE_METHODS
 
     @property
     def wants_tunnel(self) -> bool:
